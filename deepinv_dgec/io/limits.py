@@ -1,0 +1,28 @@
+"""Size limits, checked on what a header claims before any memory is taken."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+#: Most samples along one axis.
+MAX_AXIS = 2**14
+#: Most samples held at once: one slice with its coils and echoes, or one 3-D volume.
+MAX_LOADED = 2**31
+#: Most samples in one 2-D slice, over all of its coils.
+MAX_SLICE = 2**28
+#: Most samples in one scan.
+MAX_SCAN = 2**35
+
+
+def check_size(shape: Sequence[int], limit: int, what: str) -> None:
+    """Refuse a ``shape`` that is empty, or past ``limit`` or :data:`MAX_AXIS`."""
+    shape = [int(n) for n in shape]
+    size = "x".join(map(str, shape))
+    if min(shape, default=1) < 1:
+        raise ValueError(f"{what} is empty ({size}); export the file again")
+    if math.prod(shape) > limit or max(shape, default=1) > MAX_AXIS:
+        raise ValueError(
+            f"{what} of {size} is past the limit of {limit:,} samples and "
+            f"{MAX_AXIS:,} along an axis; check the file's header, or split the file"
+        )
