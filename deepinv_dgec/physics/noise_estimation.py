@@ -2,19 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool1d
 
-from deepinv_dgec.physics.whitening import (
-    mix_coils,
-    sample_covariance,
-    whitening_matrix,
-)
-
-_HANKEL_COLUMNS = 32
+from deepinv_dgec.physics.whitening import sample_covariance
 
 
 def _distance(used: Tensor) -> Tensor:
@@ -48,29 +40,16 @@ def _outer_rows(kspace: Tensor, measured: Tensor) -> Tensor | None:
 
 def _quiet_samples(rows: Tensor) -> Tensor:
     """The rows' values at the readout positions that hold the least signal."""
-    profiles = torch.fft.fft(rows, norm="ortho")
+    profiles = torch.fft.fft(rows.to(torch.complex128), norm="ortho")
     halves = profiles[:, 0::2], profiles[:, 1::2]
     samples = []
     # Choosing and measuring on the same rows would select low noise, too.
     for chooser, measurer in (halves, halves[::-1]):
         energy = (chooser.real.square() + chooser.imag.square()).sum((0, 1))
         energy = avg_pool1d(energy[None], 5, 1, 2, count_include_pad=False)[0]
-        quiet = energy.topk(len(energy) // 6, largest=False).indices
+        quiet = energy.topk(len(energy) // 10, largest=False).indices
         samples.append(measurer[..., quiet].flatten(1))
     return torch.cat(samples, 1)
-
-
-def _hankel_floor(rows: Tensor) -> float:
-    """Variance of white noise in the rows: coils and neighbours predict only signal."""
-    span = max(_HANKEL_COLUMNS // len(rows), 2)
-    hankel = rows.unfold(-1, span, max(span // 2, 1)).movedim(-1, 1).flatten(0, 1)
-    hankel = hankel.flatten(1)
-    aspect = hankel.shape[0] / hankel.shape[1]
-    if aspect > 0.1:
-        return math.inf
-    # The smallest eigenvalue of pure noise lies at the Marchenko-Pastur edge.
-    lowest = torch.linalg.eigvalsh(sample_covariance(hankel))[0]
-    return float(lowest) / (1 - math.sqrt(aspect)) ** 2
 
 
 def _slice_covariance(kspace: Tensor, mask: Tensor) -> Tensor:
@@ -79,31 +58,19 @@ def _slice_covariance(kspace: Tensor, mask: Tensor) -> Tensor:
     if not measured.any():
         return kspace.new_zeros(len(kspace), len(kspace), dtype=torch.complex128)
     outer = _outer_samples(kspace, measured)
-    scale = float(outer.abs().max())
-    readouts = [
-        rows / scale
-        for rows in (_outer_rows(kspace, measured), _outer_rows(kspace.mT, measured.mT))
-        if rows is not None
-    ]
-    candidates = [outer / scale, *map(_quiet_samples, readouts)]
-    covariance = min(map(sample_covariance, candidates), key=lambda c: c.trace().real)
-    level = 1.0
-    if readouts and covariance.trace().real > 0:
-        # Whitening drops the directions that hold nothing, such as a dead coil.
-        whitener = whitening_matrix(covariance)
-        level = min(_hankel_floor(mix_coils(whitener, rows)) for rows in readouts)
-    # Small shortfalls are only the sampling error of the covariance.
-    return covariance * min(max(level, 0) / 0.8, 1) * scale**2
+    readouts = _outer_rows(kspace, measured), _outer_rows(kspace.mT, measured.mT)
+    candidates = [outer, *(_quiet_samples(r) for r in readouts if r is not None)]
+    return min(map(sample_covariance, candidates), key=lambda c: float(c.trace().real))
 
 
 def estimate_noise_covariance(kspace: Tensor, mask: Tensor) -> Tensor:
     r"""
     Estimate the coils' noise covariance :math:`\mathbb{E}[ww^H]` from k-space.
 
-    Signal can only inflate an estimate, so the result is the least of: the outermost
-    samples; the quietest readout positions of the outer lines; and the eigenvalue floor
-    of those lines' Hankel matrix. Point masks allow only the first, which reads high on
-    sharp, clean scans. Apodised data reads low.
+    Signal can only inflate an estimate, so the result comes from the quieter of two
+    sets: the outermost samples, and the emptiest readout positions of the outer lines.
+    Point masks allow only the first, which reads high on sharp, clean scans. Apodised
+    data reads low.
 
     :param torch.Tensor kspace: complex ``[B, N, H, W]``, with DC in the centre.
     :param torch.Tensor mask: boolean ``[B, H, W]`` or ``[1, H, W]``. Samples that are zero
