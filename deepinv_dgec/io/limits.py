@@ -7,12 +7,14 @@ from collections.abc import Sequence
 
 #: Most samples along one axis.
 MAX_AXIS = 2**14
-#: Most samples held at once: one slice with its coils and echoes, or one 3-D volume.
+#: Most samples held at once: a slice with its frames, or an array that is loaded whole.
 MAX_LOADED = 2**31
 #: Most samples in one 2-D slice, over all of its coils.
 MAX_SLICE = 2**28
 #: Most samples in one scan.
 MAX_SCAN = 2**35
+#: Most readouts in an ISMRMRD file.
+MAX_READOUTS = 2**23
 
 
 def check_size(shape: Sequence[int], limit: int, what: str) -> None:
@@ -25,4 +27,13 @@ def check_size(shape: Sequence[int], limit: int, what: str) -> None:
         raise ValueError(
             f"{what} of {size} is past the limit of {limit:,} samples and "
             f"{MAX_AXIS:,} along an axis; check the file's header, or split the file"
+        )
+
+
+def check_total(count: float, limit: int, unit: str) -> None:
+    """Refuse a file that claims more than ``limit`` of something."""
+    if count > limit:
+        raise ValueError(
+            f"claims {count:,.0f} {unit}, past the limit of {limit:,}; check the "
+            "file's header, or split the file"
         )

@@ -1,0 +1,226 @@
+"""Reconstructing one file, slice by slice."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+import time
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from tqdm import tqdm
+
+from deepinv_dgec.cli import given, shards
+from deepinv_dgec.cli.jobs import Job
+from deepinv_dgec.cli.messages import say
+from deepinv_dgec.io import RawScan, cfl, open_scan, write_images
+from deepinv_dgec.io.atomic import atomic_path
+from deepinv_dgec.io.fourier import crop
+from deepinv_dgec.io.oversampling import remove_oversampling
+
+if TYPE_CHECKING:
+    from deepinv_dgec.optim import DGEC
+
+Record = dict[str, Any]
+
+_PACKAGES = ("deepinv-dgec", "deepinv", "torch", "numpy")
+_SCORED = ("scores", "zero_filled_scores")
+
+
+@dataclass
+class Worker:
+    """The options of ``dgec reconstruct``, and the model that serves all of its files.
+
+    torch is imported only once a file has been opened, so a bad file is refused at once.
+    """
+
+    layout: dict[str, str | None]
+    slices: str | None
+    mask: Path | None
+    maps: Path | None
+    sigma: float | None
+    undersample: float | None
+    strength: float
+    weights: Path | None
+    device: str | None
+    _model: DGEC | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if not 0 < self.strength < math.inf:
+            raise ValueError(
+                f"--strength must be positive, such as 0.8; got {self.strength}"
+            )
+
+    def load(self) -> DGEC:
+        """The model, on its device."""
+        if self._model is None:
+            from deepinv_dgec import DGEC, CorrCorr
+
+            self.device = _working_device(self.device)
+            denoiser = CorrCorr(pretrained=self.weights) if self.weights else CorrCorr()
+            self._model = DGEC(denoiser, strength=self.strength).to(self.device)
+        return self._model
+
+    def run(self, job: Job) -> None:
+        """Read, reconstruct and save. Nothing is written unless every slice succeeds."""
+        with open_scan(job.source, **self.layout) as scan:
+            indices = given.select_slices(self.slices, scan.shape[0])
+            mask = given.read_mask(self.mask, scan) if self.mask else None
+            maps = given.read_maps(self.maps, scan) if self.maps else None
+            self.load()
+            start = time.perf_counter()
+            say(f"{job.source}: {scan}")
+            shape = (len(indices), scan.shape[1], *(scan.image_size or scan.shape[-2:]))
+            images, errors = np.zeros(shape, np.complex64), np.zeros(shape, np.float32)
+            records = []
+            for n, i in enumerate(
+                tqdm(indices, unit="slice", leave=False, disable=None)
+            ):
+                chosen = (None if x is None else x[i % len(x)] for x in (mask, maps))
+                try:
+                    images[n], errors[n], frames = self._slice(scan, i, *chosen)
+                except ValueError as error:
+                    if scan.shape[0] == 1:
+                        raise
+                    raise ValueError(f"slice {i}: {error}") from error
+                records += frames
+        if not images.any():
+            raise ValueError("holds nothing but zeros in these slices; check the file")
+        report = self._report(scan, records, time.perf_counter() - start)
+        _save(job, scan, indices, images, errors, report)
+        if self.undersample:
+            ours, plain = (_scores_text(report[key]) for key in _SCORED)
+            say(
+                f"{job.source} at {self.undersample:g}x: {ours} (zero-filled: {plain})",
+                sys.stdout,
+            )
+
+    def _slice(
+        self,
+        scan: RawScan,
+        index: int,
+        mask: np.ndarray | None,
+        maps: np.ndarray | None,
+    ) -> tuple[np.ndarray, np.ndarray, list[Record]]:
+        """The images and error maps ``[frames, H, W]`` of a slice, and a record per frame."""
+        from deepinv_dgec.scan import reconstruct, scores, undersample, zero_filled
+
+        full = scan.read(index)
+        size = scan.image_size or full.shape[-2:]
+        # What the user gives lies on the file's grid, oversampling included.
+        if maps is None and (mask is None or len(mask) == 1):
+            full = remove_oversampling(full, size[0])
+        kspace = full
+        if self.undersample:
+            kspace = undersample(full, self.undersample).numpy()
+            mask = None if mask is None else mask * kspace.any(axis=1)
+        if maps is None:
+            maps = _calibration_maps(scan, index, full.shape[-2], self.device)
+        result = reconstruct(
+            kspace,
+            mask=mask,
+            coil_maps=None if maps is None else maps[None],
+            sigma=self.sigma,
+            noise=scan.noise,
+            model=self.load(),
+            device=self.device,
+            share_maps=len(kspace) > 1,
+        )
+        records = []
+        for f, record in enumerate(result.report):
+            counters = scan.frames[f] if scan.frames else {}
+            records.append({"slice": index, "frame": f} | counters | record)
+            if self.undersample and full[f].any():
+                compared = (result.image[f], zero_filled(kspace[f]))
+                for key, image in zip(_SCORED, compared, strict=True):
+                    records[-1][key] = scores(image, full[f])
+        return (
+            crop(result.image.numpy(), size),
+            crop(result.error.numpy(), size),
+            records,
+        )
+
+    def _report(self, scan: RawScan, records: list[Record], seconds: float) -> Record:
+        # No path goes in, as files are often named after their patient.
+        names = ("slices", "frames", "coils", "rows", "columns")
+        report = {
+            "format": scan.format,
+            "shape": dict(zip(names, scan.shape, strict=True)),
+            "notes": scan.notes,
+            "voxel_mm": scan.geometry and scan.geometry.voxel.tolist(),
+            "strength": self.strength,
+            "undersample": self.undersample,
+            "weights": "given" if self.weights else "shipped",
+            "device": self.device,
+            "seconds": seconds,
+            "versions": {name: version(name) for name in _PACKAGES},
+        }
+        for key in _SCORED:
+            if rows := [record[key] for record in records if key in record]:
+                report[key] = {
+                    m: float(np.mean([row[m] for row in rows])) for m in rows[0]
+                }
+        return report | {"images": records}
+
+
+def _scores_text(scores: dict[str, float]) -> str:
+    return f"PSNR {scores['psnr']:.2f} dB, SSIM {scores['ssim']:.3f}"
+
+
+def _working_device(name: str | None) -> str:
+    import torch
+
+    if name in (None, "cuda") and torch.cuda.is_available():
+        name = f"cuda:{shards.local_rank() % torch.cuda.device_count()}"
+    try:
+        return str(torch.ones(1, device=name or "cpu").device)
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(
+            f"--device {name} is not available here; try --device cpu"
+        ) from error
+
+
+def _calibration_maps(
+    scan: RawScan, index: int, rows: int, device: str | None
+) -> np.ndarray | None:
+    """Coil maps ``[sets, coils, rows, W]`` from a separate calibration scan, if there is one."""
+    import torch
+
+    from deepinv_dgec.scan.calibration import calibrate
+    from deepinv_dgec.scan.inputs import Scan
+
+    if (
+        scan.read_calibration is None
+        or not (kspace := scan.read_calibration(index)).any()
+    ):
+        return None
+    # Calibration readouts are often short, so it is the maps that lose the oversampling.
+    problem = Scan(kspace, None, None, None, scan.noise, torch.device(device or "cpu"))
+    return crop(calibrate(problem[0]).maps.cpu().numpy(), (rows, kspace.shape[-1]))
+
+
+def _save(
+    job: Job,
+    scan: RawScan,
+    indices: list[int],
+    images: np.ndarray,
+    errors: np.ndarray,
+    report: Record,
+) -> None:
+    geometry = scan.geometry and scan.geometry.select(indices)
+    echoes = bool(scan.frames) and set(scan.frames[0]) == {"echo"}
+    dims = (scan.bart_dims[0], cfl.ECHO if echoes else cfl.TIME, *scan.bart_dims[1:])
+    if job.report:
+        with atomic_path(job.report) as path:
+            path.write_text(json.dumps(report, indent=2) + "\n")
+    if job.error_map:
+        write_images(job.error_map, errors, geometry, dims)
+        if withheld := int(np.isnan(errors).any(axis=(2, 3)).sum()):
+            say(
+                f"{job.source}: error map withheld (NaN) for {withheld} image(s); --report says why"
+            )
+    write_images(job.image, images, geometry, dims)

@@ -1,0 +1,78 @@
+"""BART's pairs of ``.cfl`` and ``.hdr`` files."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from deepinv_dgec.io.atomic import atomic_path
+from deepinv_dgec.io.stored import Index, StoredArray
+
+#: BART's dimensions for echoes and for time.
+ECHO, TIME = 5, 10
+_LETTERS = {3: "c", ECHO: "t", TIME: "t", 11: "t", 13: "s", 14: "a", 15: "s"}
+
+
+def pair(path: Path) -> tuple[Path, Path]:
+    """The data file and the header, given either."""
+    return path.with_suffix(".cfl"), path.with_suffix(".hdr")
+
+
+def arrays(path: Path, stack: ExitStack) -> dict[str, StoredArray]:
+    """The array of a pair, with at least four dimensions."""
+    data, header = pair(path)
+    if not (data.exists() and header.exists()):
+        raise ValueError(
+            f"needs both {data.name} and {header.name}; keep them together"
+        )
+    with header.open(encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(2**16)
+    found = re.search(r"^\s*#\s*Dimensions\s*\n[ \t]*([0-9][0-9 \t]*)$", text, re.M)
+    if not found:
+        raise ValueError(
+            f"{header.name} is not a BART header; it should be plain text with "
+            "'# Dimensions' and then a line of sizes, such as '256 256 1 8'"
+        )
+    shape = [int(n) for n in found[1].split()] + [1] * 3
+    while len(shape) > 4 and shape[-1] == 1:
+        shape.pop()
+    claimed, size = 8 * math.prod(shape), data.stat().st_size
+    if claimed != size:
+        raise ValueError(
+            f"{header.name} claims {claimed:,} bytes and {data.name} has {size:,}; one "
+            "is truncated or they do not belong together, so copy both again"
+        )
+
+    def read(index: Index) -> np.ndarray:
+        return np.array(
+            np.memmap(data, "<c8", "r", shape=tuple(shape), order="F")[index]
+        )
+
+    return {"": StoredArray(tuple(shape), True, read)}
+
+
+def axes(shape: Sequence[int]) -> str:
+    """The letters of the dimensions longer than 1, by BART's convention."""
+    spatial = [d for d in range(3) if shape[d] > 1]
+    others = [d for d in range(3, len(shape)) if shape[d] > 1]
+    if len(spatial) < 2 or not set(others) <= set(_LETTERS):
+        raise ValueError(
+            f"dimensions {list(shape)} are not those of 2-D or 3-D k-space in BART; "
+            "if they are in another order, give it with --axes"
+        )
+    return "xyz"[: len(spatial)] + "".join(_LETTERS[d] for d in others)
+
+
+def write(path: Path, array: np.ndarray, dims: Sequence[int]) -> None:
+    """Write a pair, with the axes of ``array`` on BART's dimensions ``dims``."""
+    shape = np.ones(16, int)
+    shape[list(dims)] = array.shape
+    data, header = pair(path)
+    with atomic_path(data) as new_data, atomic_path(header) as new_header:
+        array.transpose(np.argsort(dims)).T.astype("<c8").tofile(new_data)
+        new_header.write_bytes(f"# Dimensions\n{' '.join(map(str, shape))}\n".encode())

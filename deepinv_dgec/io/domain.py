@@ -1,0 +1,109 @@
+"""Telling centred k-space from k-space with DC in the corner, and from coil images."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from deepinv_dgec.io.fourier import crop, to_image, to_kspace
+from deepinv_dgec.io.raw import RawScan
+
+DOMAINS = ("kspace", "corner", "image")
+
+
+def to_centred_kspace(scan: RawScan, domain: str | None, volume: bool) -> None:
+    r"""
+    Make a scan read centred k-space, whatever its array holds.
+
+    :param RawScan scan: changed in place.
+    :param str domain: one of :data:`DOMAINS`, or ``None`` to infer it from the data.
+    :param bool volume: whether the slices are the partitions of a 3-D scan.
+    """
+    if domain not in (None, *DOMAINS):
+        raise ValueError(f"unknown domain '{domain}'; use one of {', '.join(DOMAINS)}")
+    if domain == "kspace":
+        return
+    read, slices = scan.read, scan.shape[0]
+    middle_first = sorted(range(slices), key=lambda index: abs(index - slices // 2))
+    probe = next((k for k in map(read, middle_first) if k.any()), None)
+    if probe is None:
+        raise ValueError("holds nothing but zeros; check how it was exported")
+    probe = probe[np.abs(probe).max(axis=(1, 2, 3)).argmax()]
+    probe = probe / np.abs(probe).max()
+    domain = domain or _guess(probe)
+    if domain != "kspace" and volume:
+        raise ValueError(
+            "3-D data must be k-space with DC in the centre; transform or shift it, or "
+            "pass --domain kspace if it is"
+        )
+    if domain == "image":
+        scan.read = lambda index: _from_images(read(index))
+        scan.notes.append("took the array as coil images (--domain image)")
+    elif domain == "corner":
+        ramp = _centring_ramp(np.fft.fftshift(probe, (-2, -1)))
+        scan.read = lambda index: np.fft.fftshift(read(index), (-2, -1)) * ramp
+        scan.notes.append("took DC to be in the corner (--domain corner)")
+
+
+def spread(profile: np.ndarray) -> float:
+    """The number of positions that a profile of energies effectively covers."""
+    return (
+        float(1 / np.square(profile / profile.sum()).sum()) if profile.any() else np.inf
+    )
+
+
+def _profile(x: np.ndarray, axis: int) -> np.ndarray:
+    return np.square(np.abs(x)).sum(axis=(0, 3 - axis), dtype=float)
+
+
+def _guess(probe: np.ndarray) -> str:
+    # Energy is packed into a few samples of k-space, and spread over an image.
+    magnitude = np.hypot.reduce(np.abs(probe), axis=0)
+    if np.ptp(magnitude[magnitude > 0]) < 1e-3 and magnitude.astype(bool).sum() > 1:
+        return "kspace"  # The exception is a point source, and no image is this flat.
+    profiles = [_profile(probe, axis) for axis in (1, 2)]
+    ratios = np.array(
+        [
+            spread(_profile(to_image(probe, [axis]), axis)) / spread(profile)
+            for axis, profile in zip((1, 2), profiles, strict=True)
+        ]
+    )
+    if (ratios < 0.5).all():
+        return "image"
+    if (ratios < 0.5).any() or ratios.prod() < 1.5:
+        raise ValueError(
+            "its array looks like neither Cartesian k-space nor coil images, and radial "
+            "or spiral data is not supported; check --axes, or say what it is with "
+            "--domain kspace or --domain image"
+        )
+    peak = [int(profile.argmax()) for profile in profiles]
+    offsets = np.abs(np.divide(peak, probe.shape[1:]) - 0.5)
+    if (offsets <= 0.35).all():
+        return "kspace"
+    if (offsets >= 0.4).all():
+        return "corner"
+    raise ValueError(
+        f"its k-space peaks at {tuple(peak)} of {probe.shape[1:]}, neither in the centre nor "
+        "in the corner; shift or zero-pad it, or pass --domain kspace or --domain corner"
+    )
+
+
+def _from_images(images: np.ndarray) -> np.ndarray:
+    kspace = to_kspace(images.astype(complex))
+    # Zero-filled images come back with rounding errors where nothing was sampled.
+    power = np.square(np.abs(kspace)).sum(axis=1, keepdims=True)
+    sampled = power > 1e-12 * power.mean(axis=(2, 3), keepdims=True)
+    return (kspace * sampled).astype(np.complex64)
+
+
+def _centring_ramp(kspace: np.ndarray) -> np.ndarray:
+    """The phase that moves the object to the middle, if a plain ``fft2`` left it split."""
+    height, width = kspace.shape[-2:]
+    rows, columns = (
+        np.exp(2j * np.pi * (np.arange(n) - n // 2) * (n // 2) / n)
+        for n in (height, width)
+    )
+    ramps = [np.outer(rows, columns).astype(np.complex64), np.ones((), np.complex64)]
+    middle = (height // 2, width // 2)
+    return max(
+        ramps, key=lambda r: float(np.linalg.norm(crop(to_image(kspace * r), middle)))
+    )

@@ -1,0 +1,58 @@
+"""What every reader returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from deepinv_dgec.io.geometry import Geometry
+from deepinv_dgec.io.limits import MAX_LOADED, MAX_SCAN, MAX_SLICE, check_size
+
+
+@dataclass
+class RawScan:
+    r"""
+    Cartesian k-space in a file, read one slice at a time.
+
+    :param str format: the file's format, for people.
+    :param tuple shape: ``(slices, frames, coils, H, W)``. Frames are the echoes,
+        repetitions, cardiac phases and sets of a slice. ``H`` is the readout, where known.
+    :param Callable read: maps a slice's index to its complex64 k-space
+        ``[frames, coils, H, W]``, with DC in the centre and zeros where unsampled.
+    :param list notes: what was found and assumed, for people.
+    :param numpy.ndarray noise: noise samples ``[coils, n]``, at the level of the data's noise.
+    :param Callable read_calibration: maps a slice's index to k-space ``[coils, H, W]`` for
+        its coil maps, where that was acquired apart from the image.
+    :param tuple image_size: the centre of the image to keep, where the rest is oversampling.
+    :param Geometry geometry: where the voxels lie.
+    :param list frames: each frame's counters, such as ``{"echo": 1, "repetition": 0}``.
+    :param tuple bart_dims: the dimensions of a cfl file that take slices, rows and columns.
+    """
+
+    format: str
+    shape: tuple[int, ...]
+    read: Callable[[int], np.ndarray]
+    notes: list[str] = field(default_factory=list)
+    noise: np.ndarray | None = None
+    read_calibration: Callable[[int], np.ndarray] | None = None
+    image_size: tuple[int, ...] | None = None
+    geometry: Geometry | None = None
+    frames: list[dict[str, int]] = field(default_factory=list)
+    bart_dims: tuple[int, ...] = (13, 0, 1)
+
+    def __post_init__(self) -> None:
+        check_size(self.shape[2:], MAX_SLICE, "a slice")
+        check_size(self.shape[1:], MAX_LOADED, "a slice with its frames")
+        check_size(self.shape, MAX_SCAN, "a scan")
+
+    def __str__(self) -> str:
+        *counts, height, width = self.shape
+        parts = [
+            f"{n} {noun}{'s' * (n > 1)}"
+            for n, noun in zip(counts, ("slice", "frame", "coil"), strict=True)
+            if n > 1 or noun != "frame"
+        ]
+        size = f"{self.format}, {', '.join(parts)}, {height}x{width}"
+        return "; ".join([size, *self.notes])

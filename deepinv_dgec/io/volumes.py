@@ -1,0 +1,84 @@
+"""Cutting 3-D k-space into 2-D problems."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache
+
+import h5py
+import numpy as np
+
+from deepinv_dgec.io.fourier import crop, to_image
+from deepinv_dgec.io.geometry import Geometry
+from deepinv_dgec.io.raw import RawScan
+
+
+def split_readout(scan: RawScan, stack: ExitStack, depth: int | None = None) -> RawScan:
+    r"""
+    Transform a 3-D scan along its readout, so that each position on it is a slice.
+
+    The result lives in a temporary file, written on the first read, so memory does not
+    grow with the volume.
+
+    :param RawScan scan: a scan whose "slices" are the partitions of 3-D k-space.
+    :param contextlib.ExitStack stack: removes the temporary file.
+    :param int depth: the number of voxels to keep along the partitions.
+    :return: a scan whose rows are the lines and whose columns are the partitions.
+    """
+    partitions, frames, coils, samples, lines = scan.shape
+    slices, height = scan.image_size or (samples, lines)
+
+    def transposed(read: Callable[[int], np.ndarray]) -> Callable[[int], np.ndarray]:
+        @cache
+        def store() -> h5py.Dataset:
+            file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            group = stack.enter_context(h5py.File(file, "w"))
+            for index in range(partitions):
+                kspace = read(index)
+                _check_readout(kspace)
+                plane = crop(to_image(kspace, [-2]), [slices, lines])
+                plane = np.moveaxis(plane, -2, 0)
+                shape = (partitions, *plane.shape)
+                group.require_dataset("k", shape, np.complex64)[index] = plane
+            return group["k"]
+
+        return lambda index: np.moveaxis(store()[:, index], 0, -1).copy()
+
+    geometry = scan.geometry
+    if geometry is not None:
+        geometry = _turned(geometry, slices)
+    return replace(
+        scan,
+        shape=(slices, frames, coils, lines, partitions),
+        read=transposed(scan.read),
+        read_calibration=scan.read_calibration and transposed(scan.read_calibration),
+        notes=[*scan.notes, "3-D, cut into slices along the readout"],
+        image_size=(height, depth or partitions),
+        geometry=geometry,
+        bart_dims=(0, 1, 2),
+    )
+
+
+def _turned(geometry: Geometry, slices: int) -> Geometry:
+    turned = Geometry(np.roll(geometry.voxel, -1))
+    if geometry.directions is not None and geometry.centres is not None:
+        along = (np.arange(slices) - slices // 2) * geometry.voxel[0]
+        turned.directions = np.roll(geometry.directions, -1, axis=0)
+        turned.centres = geometry.centres + np.outer(along, geometry.directions[0])
+    return turned
+
+
+def _check_readout(kspace: np.ndarray) -> None:
+    """Refuse gaps inside the readouts, which would alias one slice into another."""
+    sampled = kspace.reshape(-1, *kspace.shape[-3:]).any(1).swapaxes(-2, -1)
+    spanned = np.maximum.accumulate(sampled, -1) & np.flip(
+        np.maximum.accumulate(np.flip(sampled, -1), -1), -1
+    )
+    if sampled.sum() < 0.8 * spanned.sum():
+        raise ValueError(
+            "this 3-D k-space is undersampled along its readout, x; with --axes, put x "
+            "on the fully sampled axis"
+        )
