@@ -48,8 +48,9 @@ def find_kspace(arrays: Mapping[str, StoredArray], variable: str | None) -> str:
         )
     large = {n: a for n, a in arrays.items() if sum(d >= 8 for d in a.shape) >= 2}
     if not large:
-        found = listing(arrays).replace("holds  (", "holds an array (")
-        raise ValueError(f"{found}; k-space needs two axes of 8 samples or more")
+        raise ValueError(
+            f"{listing(arrays)}; k-space needs two axes of 8 samples or more"
+        )
     paired = {n: a for n, a in large.items() if a.is_complex or 2 in a.shape}
     usual = ("kspace", "ksp", "kdata", "kspacedata")
     return choose(paired or large, usual, "name the k-space with --variable")

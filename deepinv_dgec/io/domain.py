@@ -35,13 +35,20 @@ def to_centred_kspace(scan: RawScan, domain: str | None, volume: bool) -> None:
             "3-D data must be k-space with DC in the centre; transform or shift it, or "
             "pass --domain kspace if it is"
         )
-    if domain == "image":
-        scan.read = lambda index: _from_images(read(index))
-        scan.notes.append("took the array as coil images (--domain image)")
-    elif domain == "corner":
-        ramp = _centring_ramp(np.fft.fftshift(probe, (-2, -1)))
-        scan.read = lambda index: np.fft.fftshift(read(index), (-2, -1)) * ramp
-        scan.notes.append("took DC to be in the corner (--domain corner)")
+    ramp = _centring_ramp(np.fft.fftshift(probe, (-2, -1))) if domain == "corner" else 1
+
+    def read_kspace(index: int) -> np.ndarray:
+        data = read(index)
+        if domain == "image":
+            data = to_kspace(data)
+        elif domain == "corner":
+            data = np.fft.fftshift(data, (-2, -1)) * ramp
+        return _without_rounding(data)
+
+    scan.read = read_kspace
+    if domain != "kspace":
+        found = "coil images" if domain == "image" else "k-space with DC in the corner"
+        scan.notes.append(f"took it as {found} (--domain {domain})")
 
 
 def spread(profile: np.ndarray) -> float:
@@ -58,7 +65,7 @@ def _profile(x: np.ndarray, axis: int) -> np.ndarray:
 def _guess(probe: np.ndarray) -> str:
     # Energy is packed into a few samples of k-space, and spread over an image.
     magnitude = np.hypot.reduce(np.abs(probe), axis=0)
-    if np.ptp(magnitude[magnitude > 0]) < 1e-3 and magnitude.astype(bool).sum() > 1:
+    if np.ptp(magnitude[:, magnitude.any(axis=0)]) < 1e-3:
         return "kspace"  # The exception is a point source, and no image is this flat.
     profiles = [_profile(probe, axis) for axis in (1, 2)]
     ratios = np.array(
@@ -87,12 +94,12 @@ def _guess(probe: np.ndarray) -> str:
     )
 
 
-def _from_images(images: np.ndarray) -> np.ndarray:
-    kspace = to_kspace(images.astype(complex))
-    # Zero-filled images come back with rounding errors where nothing was sampled.
-    power = np.square(np.abs(kspace)).sum(axis=1, keepdims=True)
-    sampled = power > 1e-12 * power.mean(axis=(2, 3), keepdims=True)
-    return (kspace * sampled).astype(np.complex64)
+def _without_rounding(kspace: np.ndarray) -> np.ndarray:
+    """Restore the zeros of unsampled points, which a trip through an FFT turns into 1e-8s."""
+    magnitude = np.abs(kspace).max(axis=1, keepdims=True).astype(float)
+    rms = np.sqrt(np.square(magnitude).mean(axis=(2, 3), keepdims=True))
+    kspace *= magnitude > 2e-6 * rms
+    return kspace
 
 
 def _centring_ramp(kspace: np.ndarray) -> np.ndarray:

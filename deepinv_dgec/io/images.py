@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 import h5py
 import numpy as np
 
+from deepinv_dgec.io import npy
 from deepinv_dgec.io.errors import parsing
 from deepinv_dgec.io.folders import extension, visible_files
 from deepinv_dgec.io.fourier import to_image
 from deepinv_dgec.io.limits import MAX_LOADED, check_size
+from deepinv_dgec.io.stored import choose
 
 
 def find_images(folder: str | os.PathLike[str]) -> list[Path]:
@@ -64,22 +67,11 @@ def _reader(path: Path) -> Callable[[Path], np.ndarray] | None:
     return _dicom if is_dicom and path.name.upper() != "DICOMDIR" else None
 
 
-def _npy(path: Path) -> np.ndarray:
-    with parsing("a NumPy array"):
-        images = np.load(path, mmap_mode="r", allow_pickle=False)
-    check_size(images.shape[-2:], MAX_LOADED, "the image")
-    return np.asarray(images)
-
-
-def _npz(path: Path) -> np.ndarray:
-    with parsing("a NumPy archive"), np.load(path, allow_pickle=False) as archive:
-        arrays = {
-            k: archive[k] for k in (["slices"] if "slices" in archive else archive)
-        }
-    names = [name for name, array in arrays.items() if array.ndim >= 2]
-    if len(names) != 1:
-        raise ValueError(f"holds the arrays {list(arrays)}; name the images 'slices'")
-    return arrays[names[0]]
+def _numpy(path: Path) -> np.ndarray:
+    with ExitStack() as stack:
+        found = (npy.archive if extension(path) == ".npz" else npy.arrays)(path, stack)
+        arrays = {name: array for name, array in found.items() if len(array.shape) >= 2}
+        return arrays[choose(arrays, ["slices"], "name the images 'slices'")].load()
 
 
 def _nifti(path: Path) -> np.ndarray:
@@ -130,8 +122,8 @@ def _fastmri(path: Path) -> np.ndarray:
 
 
 _READERS = {
-    ".npy": _npy,
-    ".npz": _npz,
+    ".npy": _numpy,
+    ".npz": _numpy,
     ".nii": _nifti,
     ".nii.gz": _nifti,
     ".dcm": _dicom,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from deepinv_dgec.io.errors import parsing
-from deepinv_dgec.io.limits import MAX_LOADED, check_size
+from deepinv_dgec.io.limits import MAX_LOADED, check_total
 
 Index = tuple[int | slice, ...]
 
@@ -36,7 +37,7 @@ class StoredArray:
 
     def load(self) -> np.ndarray:
         """The whole array."""
-        check_size(self.shape, MAX_LOADED, "an array")
+        check_total(math.prod(self.shape), MAX_LOADED, "samples")
         return self[(slice(None),) * len(self.shape)]
 
 
@@ -56,5 +57,7 @@ def choose(arrays: Mapping[str, StoredArray], usual: Sequence[str], remedy: str)
 
 def listing(arrays: Mapping[str, StoredArray]) -> str:
     """Say which arrays a file holds."""
-    found = ", ".join(f"{name} ({array})" for name, array in arrays.items())
+    found = ", ".join(
+        f"{name or 'an array'} ({array})" for name, array in arrays.items()
+    )
     return f"holds {found or 'no numeric array'}"

@@ -1,0 +1,243 @@
+"""Files that hold bare arrays: NumPy, MATLAB, BART, plain HDF5 and fastMRI."""
+
+import tracemalloc
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.io import savemat
+
+from deepinv_dgec.io import cfl, open_scan
+from deepinv_dgec.io.fourier import to_image, to_kspace
+
+
+def read(path, **layout):
+    with open_scan(path, **layout) as scan:
+        kspace = np.stack([scan.read(i) for i in range(scan.shape[0])])
+    assert kspace.shape == scan.shape and kspace.dtype == np.complex64
+    return kspace
+
+
+@pytest.fixture
+def npy(tmp_path):
+    def save(array):
+        np.save(tmp_path / "k.npy", array)
+        return tmp_path / "k.npy"
+
+    return save
+
+
+def save_v73(path, array):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file["scan/raw"] = np.rec.fromarrays(
+            [array.real.T, array.imag.T], names="real,imag"
+        )
+        file["scan/raw"].attrs["MATLAB_class"] = np.bytes_("single")
+        file["#refs#/a"] = np.ones((20, 20), complex)
+
+
+def save_hdf5(path, array):
+    with h5py.File(path, "w") as file:
+        file["group/data"] = array
+
+
+SAVERS = {
+    "k.npy": lambda path, k: np.save(path, k.astype(">c16")),
+    "k.npz": lambda path, k: np.savez_compressed(
+        path, a=k, mask=k[0].real > 0, te=[1.0]
+    ),
+    "v5.mat": lambda path, k: savemat(
+        path, {"s": {"DATA": k.transpose(1, 2, 0), "n": "x"}}
+    ),
+    "v73.mat": lambda path, k: save_v73(path, k.transpose(1, 2, 0)[:, :, None]),
+    "k.cfl": lambda path, k: cfl.write(path, k, (3, 1, 2)),
+    "k.h5": save_hdf5,
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_each_format_gives_the_same_kspace(tmp_path, make_kspace, name):
+    SAVERS[name](tmp_path / name, make_kspace())
+    assert_array_equal(read(tmp_path / name)[0, 0], make_kspace())
+
+
+@pytest.mark.parametrize("name", SAVERS)
+@pytest.mark.parametrize("share", [0, 0.01, 0.6])
+def test_a_truncated_file_is_refused(tmp_path, make_kspace, name, share):
+    SAVERS[name](path := tmp_path / name, make_kspace())
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(ValueError, match="truncated"):
+        read(path)
+
+
+def test_headers_that_claim_terabytes_are_refused_without_memory(tmp_path):
+    shape = (8000, 64, 4000, 4000)
+    with (tmp_path / "a.npy").open("wb") as file:
+        header = {"descr": "<c8", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+    with zipfile.ZipFile(tmp_path / "b.npz", "w") as file:
+        file.write(tmp_path / "a.npy", "a.npy")
+    with h5py.File(tmp_path / "c.h5", "w") as file:
+        file.create_dataset("kspace", shape, np.complex64, chunks=(1, 1, 64, 64))
+    with h5py.File(tmp_path / "d.h5", "w") as file:
+        file.create_dataset(
+            "kspace", (1, *shape[1:]), np.complex64, chunks=(1, 1, 64, 64)
+        )
+    (tmp_path / "e.hdr").write_text("# Dimensions\n4000 4000 8000 64\n")
+    (tmp_path / "e.cfl").write_bytes(bytes(64))
+    tracemalloc.start()
+    for path in tmp_path.iterdir():
+        with pytest.raises(ValueError, match=r"limit|truncated"):
+            read(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2e7
+
+
+@pytest.mark.parametrize("name", ["k.npy", "k.npz", "k.cfl", "k.h5"])
+def test_slices_are_read_one_at_a_time(tmp_path, make_kspace, name):
+    kspace = np.stack([make_kspace(4, 64, 64) * (i + 1) for i in range(60)])
+    if name == "k.cfl":
+        cfl.write(tmp_path / name, kspace, (13, 3, 0, 1))
+    else:
+        SAVERS[name](tmp_path / name, kspace)
+    tracemalloc.start()
+    with open_scan(
+        tmp_path / name, variable=("a" if name == "k.npz" else None)
+    ) as scan:
+        assert all(np.array_equal(scan.read(i)[0], k) for i, k in enumerate(kspace))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < kspace.nbytes / 3
+
+
+def test_pickles_are_never_loaded(npy):
+    with pytest.raises(ValueError, match="Python objects"):
+        read(npy(np.array([{"k": 1}])))
+
+
+@pytest.mark.parametrize(
+    "shape", [(4, 32, 24), (128, 64, 48), (24, 24, 24), (2, 33, 31)]
+)
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_coils_are_found_on_any_axis(npy, make_kspace, shape, axis):
+    kspace = make_kspace(*shape)
+    with open_scan(npy(np.moveaxis(kspace, 0, axis))) as scan:
+        assert_array_equal(scan.read(0)[0], kspace)
+        assert f"--axes {['cxy', 'xcy', 'xyc'][axis]}" in str(scan)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_real_and_imaginary_parts_are_joined(npy, make_kspace, axis):
+    kspace = np.round(1000 * make_kspace())
+    parts = np.stack([kspace.real, kspace.imag], axis).astype(np.int16)
+    assert_array_equal(read(npy(parts))[0, 0], kspace)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1, 1e20])
+@pytest.mark.parametrize("size", [(32, 24), (33, 27)])
+@pytest.mark.parametrize(
+    ("change", "note"),
+    [
+        (to_image, "coil images"),
+        (lambda k: np.fft.ifftshift(k, (1, 2)), "corner"),
+        (lambda k: np.fft.fft2(to_image(k), norm="ortho"), "corner"),
+    ],
+)
+def test_images_and_dc_in_the_corner(npy, make_kspace, change, note, size, scale):
+    kspace = make_kspace(4, *size)
+    kspace[..., 1:8:2] = 0
+    with open_scan(npy(change(kspace) * scale)) as scan:
+        found = scan.read(0)[0] / scale
+    assert_allclose(found, kspace, atol=1e-5)
+    assert not found[..., 1:8:2].any()
+    assert note in str(scan)
+
+
+def test_a_point_source_is_kspace(npy):
+    image = np.zeros((65, 63))
+    image[32, 31] = 1
+    assert_allclose(to_image(read(npy(to_kspace(image))))[0, 0, 0], image, atol=1e-6)
+
+
+def test_unclear_arrays_are_refused_with_the_option_that_settles_them(npy, make_kspace):
+    k = make_kspace()
+    halves = np.stack([k[0] * (np.arange(24) < 14), k[0] * (np.arange(24) > 10)], -1)
+    spokes = np.repeat(k[:, :, 12:13], 24, axis=2)
+    noise = np.random.default_rng(0).normal(size=(4, 32, 48)).view(complex)
+    for array, message in [
+        (np.stack([k.T, k.T], -1), "--axes xycs or --axes xysc"),
+        (halves, "cannot be coils.*--axes xya"),
+        (spokes, "radial"),
+        (noise, "--domain"),
+        (np.fft.fftshift(k, 1), "neither in the centre nor in the corner"),
+        (np.abs(k), "is real"),
+        (0 * k, "zeros"),
+        (k * np.where(np.arange(24) == 3, np.nan, 1), "NaN"),
+        (k[0, 0], "two axes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            read(npy(array))
+    assert_allclose(read(npy(halves), axes="xya")[0, 0, 0], k[0])
+    assert read(npy(halves), axes="xyt").shape == (1, 2, 1, 32, 24)
+    assert read(npy(noise), domain="kspace").shape == (1, 1, 4, 32, 24)
+    for axes in ("xy", "cxq", "xxy", "rxy"):
+        with pytest.raises(ValueError, match=f"--axes {axes}"):
+            read(npy(k), axes=axes)
+
+
+def test_several_variables_are_listed(tmp_path, make_kspace):
+    savemat(
+        path := tmp_path / "k.mat", {"one": make_kspace(), "two": 2 * make_kspace()}
+    )
+    with pytest.raises(
+        ValueError, match=r"one \(4x32x24\), two \(4x32x24\).*--variable"
+    ):
+        read(path)
+    assert_array_equal(read(path, variable="two")[0, 0], 2 * make_kspace())
+    with pytest.raises(ValueError, match="has no 'three'"):
+        read(path, variable="three")
+
+
+def test_volumes_are_cut_along_the_readout(tmp_path, npy, make_kspace):
+    planes = np.hanning(11)[1:-1, None, None, None] * make_kspace()
+    volume = to_kspace(planes, [0])
+    cfl.write(tmp_path / "k.cfl", volume, (0, 3, 1, 2))
+    assert_allclose(read(tmp_path / "k")[:, 0], planes, atol=1e-5)
+    with pytest.raises(ValueError, match=r"3-D.*--axes xcyz"):
+        read(npy(volume))
+    assert_allclose(read(npy(volume), axes="xcyz")[:, 0], planes, atol=1e-5)
+    volume[1::2] = 0
+    with pytest.raises(ValueError, match="undersampled along its readout"):
+        read(npy(volume), axes="xcyz")
+
+
+def test_bart_dimensions(tmp_path, make_kspace):
+    kspace = np.arange(1, 7).reshape(3, 2, 1, 1, 1) * make_kspace()
+    (tmp_path / "k.cfl").write_bytes(
+        kspace.transpose(0, 1, 2, 4, 3).astype(np.complex64).tobytes()
+    )
+    header = (
+        "\ufeff# Dimensions \r\n32 24 1 4 1 2 1 1 1 1 1 1 1 3 \r\n# Command\r\nx\r\n"
+    )
+    (tmp_path / "k.hdr").write_bytes(header.encode())
+    assert_allclose(read(tmp_path / "k.hdr"), kspace, rtol=1e-6)
+
+
+@pytest.mark.parametrize("single_coil", [False, True])
+def test_fastmri_header_and_mask(tmp_path, make_kspace, ismrmrd_header, single_coil):
+    kspace = np.stack([make_kspace(1 if single_coil else 4)] * 3)
+    mask = np.arange(24) != 5
+    with h5py.File(tmp_path / "k.h5", "w") as file:
+        file["kspace"] = kspace[:, 0] if single_coil else kspace
+        file["mask"] = mask
+        file["ismrmrd_header"] = ismrmrd_header(
+            (32, 24, 1), (16, 28, 1), centre=10, last=19
+        )
+    mask[:2] = mask[22:] = False
+    assert_array_equal(read(tmp_path / "k.h5")[:, 0], kspace * mask)
+    with open_scan(tmp_path / "k.h5") as scan:
+        assert scan.image_size == (16, 24)
+        assert_allclose(scan.geometry.voxel, [2, 2, 3])
