@@ -13,7 +13,7 @@ from deepinv_dgec.io.read import locate
 
 def select_slices(text: str | None, count: int) -> list[int]:
     """The indices that a list such as ``1,4:8`` names, in ascending order."""
-    indices, chosen = range(count), set()
+    indices, chosen = range(count), set[int]()
     try:
         for part in (":" if text is None else text).split(","):
             bounds = [int(n) if n.strip() else None for n in part.split(":")]

@@ -20,7 +20,7 @@ def matches(file: h5py.File) -> bool:
     kspace = file.get("kspace")
     if not isinstance(kspace, h5py.Dataset) or kspace.dtype.kind != "c":
         return False
-    marks = {"ismrmrd_header", "reconstruction_rss", "reconstruction_esc", "mask"}
+    marks = {"ismrmrd_header", "reconstruction_rss", "reconstruction_esc"}
     marked = bool(marks & set(file)) or "acquisition" in file.attrs
     return kspace.ndim in (3, 4) and (marked or kspace.shape[-1] > kspace.shape[-3])
 
@@ -42,7 +42,9 @@ def read(file: h5py.File, layout: Layout, stack: ExitStack) -> RawScan:
                 "pass --variable kspace to ignore it"
             )
         measured = measured & (mask != 0)
-    if header is not None:
+    if header is None:
+        scan.notes.insert(0, f"took {kspace} as --axes {axes}")
+    else:
         encoding = parse_header(np.asarray(header[()]).item())
         scan.image_size = tuple(
             np.minimum(encoding.recon_matrix[:2], (height, width)).tolist()

@@ -25,4 +25,4 @@ def crop(x: np.ndarray, size: Sequence[int]) -> np.ndarray:
         slice(max(n // 2 - m // 2, 0), n // 2 - m // 2 + m)
         for n, m in zip(x.shape[-len(size) :], size, strict=True)
     ]
-    return x[(..., *window)]
+    return x[(slice(None),) * (x.ndim - len(size)) + tuple(window)]

@@ -23,7 +23,7 @@ def remove_oversampling(kspace: np.ndarray, rows: int) -> np.ndarray:
 
 
 def _whole_readouts(kspace: np.ndarray) -> bool:
-    sampled = kspace.any(axis=0)
+    sampled = np.count_nonzero(kspace, axis=0) > 0
     readouts = sampled[:, sampled.any(axis=0)]
     # The margin is for integer data, where some samples are truly zero.
     return not readouts.size or bool(

@@ -88,7 +88,8 @@ def _check_length(path: Path) -> None:
 
 def _tabulate(measurements: list[dict[str, Any]]) -> tuple[list[Any], np.ndarray]:
     """The blocks of the last measurement and the latest noise scan, with their table."""
-    blocks, table = [], []
+    blocks: list[Any] = []
+    table = []
     noise_from = [
         m for m in measurements if any(b.is_flag_set("NOISEADJSCAN") for b in m["mdb"])
     ][-1:]

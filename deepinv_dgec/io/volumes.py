@@ -73,7 +73,7 @@ def _turned(geometry: Geometry, slices: int) -> Geometry:
 
 def _check_readout(kspace: np.ndarray) -> None:
     """Refuse gaps inside the readouts, which would alias one slice into another."""
-    sampled = kspace.reshape(-1, *kspace.shape[-3:]).any(1).swapaxes(-2, -1)
+    sampled = np.swapaxes(kspace.any(axis=-3), -2, -1)
     spanned = np.maximum.accumulate(sampled, -1) & np.flip(
         np.maximum.accumulate(np.flip(sampled, -1), -1), -1
     )
