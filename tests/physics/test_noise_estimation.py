@@ -1,0 +1,57 @@
+import pytest
+import torch
+from deepinv.utils.phantoms import generate_shepp_logan
+from torch.nn.functional import pad
+
+from deepinv_dgec.physics import (
+    LineMaskGenerator,
+    PointMaskGenerator,
+    biot_savart_maps,
+    estimate_noise_covariance,
+    estimate_sigma,
+)
+from deepinv_dgec.tensors import fft2c
+
+CLEAN = fft2c(
+    biot_savart_maps(4, (128, 128)) * pad(generate_shepp_logan(100), (14,) * 4)
+)
+NOISE = torch.view_as_complex(
+    torch.randn(1, 4, 128, 128, 2, generator=torch.Generator().manual_seed(0))
+)
+FULL = torch.ones(1, 128, 128, dtype=torch.bool)
+
+
+@pytest.mark.parametrize("generator", [LineMaskGenerator, PointMaskGenerator])
+def test_sigma_per_slice_at_any_scale(generator):
+    mask = generator((128, 128), 3).step(seed=0)["mask"][0] > 0
+    scales = torch.tensor([1e-9, 1, 1e13, 0])
+    kspace = (CLEAN + 0.1 * NOISE) * mask * scales.view(-1, 1, 1, 1)
+    torch.testing.assert_close(
+        estimate_sigma(kspace, mask), 0.1 * scales, rtol=0.1, atol=0
+    )
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+def test_signal_at_the_edge_of_kspace_is_not_taken_for_noise(transpose):
+    kspace, mask = CLEAN + 1e-4 * NOISE, FULL.clone()
+    mask[..., 1::2] = False
+    assert kspace[..., :8, :8].std() > 20e-4
+    if transpose:
+        kspace, mask = kspace.mT, mask.mT
+    assert estimate_sigma(kspace * mask, mask).item() == pytest.approx(1e-4, rel=0.15)
+
+
+def test_zero_padding_under_the_mask_is_ignored():
+    padded = pad(CLEAN + 0.05 * NOISE, (30, 30, 10, 10))
+    sigma = estimate_sigma(padded, torch.ones(1, 148, 188, dtype=torch.bool))
+    assert sigma.item() == pytest.approx(0.05, rel=0.1)
+
+
+def test_covariance_of_correlated_coils():
+    mixing = 0.1 * torch.tensor(
+        [[1, 0, 0, 0], [1j, 1, 0, 0], [0, 0, 3, 0], [0, 1, -1j, 1]]
+    )
+    kspace = CLEAN + torch.einsum("ab,zbhw->zahw", mixing, NOISE)
+    truth = 2 * mixing @ mixing.mH
+    error = estimate_noise_covariance(kspace, FULL)[0] - truth
+    assert torch.linalg.matrix_norm(error) < 0.15 * torch.linalg.matrix_norm(truth)
