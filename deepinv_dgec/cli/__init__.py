@@ -13,11 +13,13 @@ import typer
 
 from deepinv_dgec.cli.messages import USER_ERRORS, complain
 from deepinv_dgec.cli.reconstruct import reconstruct
+from deepinv_dgec.cli.train import train
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command()(reconstruct)
+app.command()(train)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,0 +1,112 @@
+r"""Generalised expectation consistent (GEC) inference, for any two stages and any subbands.
+
+Each stage turns a noisy view :math:`r` of the unknown, with a variance :math:`v` per subband, into an estimate
+:math:`\hat c`. The Onsager correction then takes out of :math:`\hat c` what the stage merely passed on from
+:math:`r`, so that the other stage receives an error that it has not seen before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from deepinv_dgec.tensors import power
+
+
+class Partition(Protocol):
+    """A division of the coefficients into subbands."""
+
+    def subband_mean(self, values: Tensor) -> Tensor:
+        """Average per-coefficient values over each subband."""
+
+    def expand(self, values: Tensor) -> Tensor:
+        """Give each coefficient its subband's value."""
+
+
+@dataclass(frozen=True)
+class Message:
+    """The input of a stage: the unknown plus an error."""
+
+    #: :math:`r`, per coefficient.
+    mean: Tensor
+    #: :math:`v`, the error's variance in each subband.
+    variance: Tensor
+    #: An independent draw of the error, if the sender has one.
+    draw: Tensor | None = None
+    #: Up to a factor per subband, the error's variance per coefficient, if the sender knows it.
+    profile: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The output of a stage."""
+
+    #: :math:`\hat c`, per coefficient.
+    mean: Tensor
+    #: :math:`\alpha`, the subband mean of the diagonal of :math:`\partial \hat c / \partial r`.
+    alpha: Tensor
+    #: The expected squared error per coefficient, if the stage knows it.
+    error: Tensor | None = None
+    #: A draw of the input's error and the output error that it causes, if the stage has them.
+    twin: tuple[Tensor, Tensor] | None = None
+
+
+Stage = Callable[[Message], Estimate]
+
+
+def onsager(message: Message, estimate: Estimate, partition: Partition) -> Message:
+    r"""
+    Return the message for the other stage, :math:`r' = (\hat c - \alpha r) / (1 - \alpha)`.
+
+    Its variance is :math:`v \alpha / (1 - \alpha)` for an exact posterior mean. A twin or a predicted error gives
+    the same number in that case, and stays right when the stage is inexact or :math:`\alpha` was clamped.
+    """
+    gain = estimate.alpha / (1 - estimate.alpha)
+    gains = partition.expand(gain)
+    change = estimate.mean - message.mean
+    mean = estimate.mean + gains * change
+    if estimate.twin is not None:
+        before, after = estimate.twin
+        draw = after + gains * (after - before)
+        return Message(mean, partition.subband_mean(power(draw)), draw=draw)
+    if estimate.error is not None:
+        # A posterior mean's error is orthogonal to every function of its input.
+        added = gain.square() * partition.subband_mean(power(change))
+        variance = partition.subband_mean(estimate.error) + added
+        return Message(mean, variance, profile=estimate.error)
+    return Message(mean, message.variance * gain)
+
+
+@dataclass(frozen=True)
+class Round:
+    """Everything that one iteration computed."""
+
+    #: :math:`\hat c_1`.
+    first: Estimate
+    #: :math:`r_2` and :math:`v_2`.
+    middle: Message
+    #: :math:`\hat c_2`.
+    second: Estimate
+    #: The next :math:`r_1` and :math:`v_1`, before damping.
+    proposal: Message
+
+
+def gec_round(
+    message: Message, first: Stage, second: Stage, partition: Partition
+) -> Round:
+    """Pass ``message`` through both stages."""
+    estimate_1 = first(message)
+    middle = onsager(message, estimate_1, partition)
+    estimate_2 = second(middle)
+    return Round(estimate_1, middle, estimate_2, onsager(middle, estimate_2, partition))
+
+
+def damp(old: Message, new: Message, step: Tensor, partition: Partition) -> Message:
+    """Move each subband's mean and standard deviation the share ``step`` from ``old`` to ``new``."""
+    mean = old.mean + partition.expand(step) * (new.mean - old.mean)
+    deviation = torch.lerp(old.variance.sqrt(), new.variance.sqrt(), step)
+    return Message(mean, deviation.square(), profile=new.profile)

@@ -1,0 +1,182 @@
+"""Train or fine-tune a denoiser on a folder of images."""
+
+from __future__ import annotations
+
+import copy
+import pickle
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from deepinv_dgec.io.atomic import atomic_path
+from deepinv_dgec.models import CorrCorr, save_weights
+from deepinv_dgec.training.dataset import load_split
+from deepinv_dgec.training.optimiser import Optimiser, mixed_precision
+from deepinv_dgec.training.task import DefaultTask, Task
+
+CHECKPOINT_FORMAT = 1
+CHECKPOINT_SECONDS = 60
+
+
+def train(
+    folder: str | Path,
+    output: str | Path,
+    *,
+    steps: int = 20000,
+    batch_size: int = 8,
+    learning_rate: float | None = None,
+    init: str | Path | None = None,
+    hold_out: Sequence[str] = (),
+    seed: int = 0,
+    device: str | torch.device | None = None,
+    progress: bool = True,
+) -> float:
+    """
+    Train the denoiser, and write weights that ``CorrCorr(pretrained=output)`` reads.
+
+    A checkpoint is written beside ``output`` every minute. If the run is killed, the same call resumes it.
+
+    :param str, pathlib.Path folder: images as npy, npz, NIfTI, DICOM, PNG or fastMRI files.
+    :param str, pathlib.Path output: the ``.safetensors`` file to write. It must not exist.
+    :param int steps: number of optimiser steps.
+    :param int batch_size: patches per step.
+    :param float learning_rate: the peak rate: by default 2e-3, or 5e-4 when fine-tuning.
+    :param str, pathlib.Path init: weights to fine-tune: a file, or ``"default"`` for those in this package.
+    :param Sequence[str] hold_out: patterns of the validation files. By default a twentieth of the files.
+    :param int seed: seed of the first weights and of the examples.
+    :param str, torch.device device: by default a GPU, if there is one.
+    :param bool progress: show a progress bar, on a terminal, and the validation scores.
+    :return: the mean gain over the noisy input on the validation files, in dB.
+    """
+    output = Path(output)
+    if learning_rate is None:
+        learning_rate = 2e-3 if init is None else 5e-4
+    if steps < 1 or batch_size < 1 or not 0 < learning_rate < 1:
+        raise ValueError(
+            "Steps and batch size must be at least 1, and the learning rate between 0 and 1."
+        )
+    if output.suffix != ".safetensors":
+        raise ValueError(f"The output must end in .safetensors, got {output}.")
+    if output.exists():
+        raise ValueError(
+            f"{output} exists. Name a new file, so that trained weights are never lost."
+        )
+    device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    training, validation = load_split(Path(folder), hold_out)
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        network = CorrCorr(pretrained=init, device=device).backbone
+    average = copy.deepcopy(network).requires_grad_(False)
+    task: Task = DefaultTask(training, validation, average, pretrained=init is not None)
+    optimiser = Optimiser(network)
+    held = task.validation_batch().to(device)
+    settings = {
+        "steps": steps,
+        "batch size": batch_size,
+        "learning rate": learning_rate,
+        "init": str(init),
+        "seed": seed,
+        "slices": [len(training), len(validation)],
+    }
+    checkpoint = _Checkpoint(
+        output.with_suffix(".checkpoint"),
+        settings,
+        network=network,
+        average=average,
+        optimiser=optimiser,
+    )
+    first = checkpoint.restore()
+    checkpoint.save(first)
+
+    def report(step: int) -> float:
+        gain = _validate(task, average, held)
+        if progress:
+            tqdm.write(f"step {step} of {steps}: validation gain {gain:.2f} dB")
+        return gain
+
+    report(first)
+    for step in tqdm(
+        range(first, steps),
+        initial=first,
+        total=steps,
+        disable=None if progress else True,
+    ):
+        examples = task.batch(step, batch_size, np.random.default_rng([seed, step]))
+        with mixed_precision(device):
+            loss, _ = task.loss(network, examples.to(device))
+        # A short rise, a plateau, then a straight fall to zero.
+        optimiser.step(
+            loss, learning_rate * min((step + 1) / 50, 1, (1 - step / steps) / 0.7)
+        )
+        with torch.no_grad():
+            for mean, weight in zip(
+                average.parameters(), network.parameters(), strict=True
+            ):
+                mean.lerp_(weight, max(0.005, 10 / (step + 10)))
+        if time.monotonic() - checkpoint.saved_at > CHECKPOINT_SECONDS:
+            checkpoint.save(step + 1)
+            report(step + 1)
+    with atomic_path(output) as path:
+        save_weights(average, path)
+    checkpoint.path.unlink()
+    return report(steps)
+
+
+@torch.no_grad()
+def _validate(task: Task, network: nn.Module, examples: Tensor) -> float:
+    return float(
+        torch.cat([task.loss(network, part)[1] for part in examples.split(8)]).mean()
+    )
+
+
+class _Checkpoint:
+    """The state of a run, in a file of tensors and plain values."""
+
+    def __init__(self, path: Path, settings: dict[str, Any], **parts: Any) -> None:
+        self.path, self.settings, self.parts = path, settings, parts
+        self.saved_at = time.monotonic()
+
+    def save(self, step: int) -> None:
+        state = {name: part.state_dict() for name, part in self.parts.items()}
+        state |= {"format": CHECKPOINT_FORMAT, "settings": self.settings, "step": step}
+        with atomic_path(self.path) as path:
+            torch.save(state, path)
+        self.saved_at = time.monotonic()
+
+    def restore(self) -> int:
+        """Load the file if there is one, and return the number of steps that are done."""
+        if not self.path.exists():
+            return 0
+        try:
+            state = torch.load(self.path, map_location="cpu", weights_only=True)
+            version, settings = state["format"], state["settings"]
+        except (
+            RuntimeError,
+            KeyError,
+            EOFError,
+            OSError,
+            pickle.UnpicklingError,
+        ) as error:
+            raise ValueError(
+                f"{self.path} is not a checkpoint of `dgec train`. Move it away."
+            ) from error
+        if version > CHECKPOINT_FORMAT:
+            raise ValueError(
+                f"{self.path} was written by a newer deepinv-dgec. Upgrade to resume it."
+            )
+        for name, value in settings.items():
+            if self.settings[name] != value:
+                raise ValueError(
+                    f"{self.path} holds a run with {name} {value}, not {self.settings[name]}. "
+                    "Repeat its options to resume it, or name another output."
+                )
+        for name, part in self.parts.items():
+            part.load_state_dict(state[name])
+        return state["step"]

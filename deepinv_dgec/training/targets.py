@@ -1,0 +1,110 @@
+"""Turn stored magnitude images into complex targets that resemble raw scans."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from deepinv_dgec.tensors import fft2c, ifft2c
+
+
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    """A number whose logarithm is uniform."""
+    return math.exp(rng.uniform(math.log(low), math.log(high)))
+
+
+def normal(rng: np.random.Generator, *shape: int) -> Tensor:
+    """Standard normal numbers."""
+    return torch.from_numpy(rng.standard_normal(shape, dtype=np.float32))
+
+
+def smooth_field(rng: np.random.Generator, size: int, length: float) -> Tensor:
+    """A random square field of about unit deviation that changes over ``length`` pixels."""
+    knots = int(size / length) + 2
+    full = max(size, round((knots - 1) * length))
+    field = F.interpolate(
+        normal(rng, 1, 1, knots, knots), full, mode="bicubic", align_corners=True
+    )
+    return field[0, 0, :size, :size]
+
+
+def _blur(x: Tensor, size: int) -> Tensor:
+    return F.avg_pool2d(x[None], size, 1, size // 2, count_include_pad=False)[0]
+
+
+def _window(image: Tensor, size: int, rng: np.random.Generator) -> Tensor:
+    """A random square of the image, drawn again if it is mostly background."""
+    missing = [max(0, size - side) for side in reversed(image.shape)]
+    image = F.pad(image, [n for m in missing for n in (m // 2, m - m // 2)])
+    for _ in range(3):
+        top, left = (rng.integers(side - size + 1) for side in image.shape)
+        window = image[top : top + size, left : left + size]
+        if window[::4, ::4].abs().mean() > 0.08:
+            break
+    return window
+
+
+def reorient(x: Tensor, rng: np.random.Generator) -> Tensor:
+    """Flip and transpose the last two axes at random."""
+    x = x.flip([dim for dim in (-2, -1) if rng.random() < 0.5])
+    return x.mT if rng.random() < 0.5 else x
+
+
+def _phantom(magnitude: Tensor, rng: np.random.Generator) -> Tensor:
+    """Flat regions with sharp edges, which follow the outlines of an image."""
+    outlines = _blur(_blur(magnitude, 5), 5)
+    edges = torch.tensor(np.sort(rng.uniform(0.05, 0.7, 2)), dtype=torch.float32)
+    steps = torch.sigmoid((outlines - edges[:, None, None]) * 300)
+    return steps[0] * rng.uniform(0.3, 1) + steps[1] * rng.uniform(-0.3, 0.5)
+
+
+def draw_target(
+    image: Tensor, size: int, rng: np.random.Generator, real: bool = False
+) -> Tensor:
+    """
+    Draw a complex ``[size,size]`` target from an image whose 99.5th percentile is one.
+
+    Stored images are smoother than raw k-space and have lost their phase. So all targets get a smooth
+    phase, and half of them also get a fine one and are shrunk by cropping k-space, which sharpens them.
+
+    :param bool real: leave out the phase.
+    """
+    raw = rng.random() < 0.55
+    zoom = rng.uniform(1, max(1, min(2.2, max(image.shape) / size))) if raw else 1
+    span = 2 * round(size * zoom / 2)
+    x = reorient(_window(image, span, rng), rng)
+    magnitude = x.abs()
+    if raw and rng.random() < 0.12:
+        x = magnitude = _phantom(magnitude, rng)
+    elif rng.random() < 0.3:
+        x = x * (magnitude + 1e-3) ** rng.uniform(-0.3, 0.4)
+    if rng.random() < 0.4:
+        x = x * (rng.uniform(0, 0.4) * smooth_field(rng, span, 100)).exp()
+
+    phase = torch.full_like(magnitude, rng.uniform(0, 2 * math.pi))
+    if rng.random() < 0.9:
+        length = log_uniform(rng, 50, 300)
+        phase += rng.uniform(0, 2) * smooth_field(rng, span, length)
+    if raw and not image.is_complex():
+        length = log_uniform(rng, 3, 30)
+        phase += (
+            log_uniform(rng, 0.002, 0.03) * length * smooth_field(rng, span, length)
+        )
+        # Tissues differ in phase, fat most of all.
+        phase += rng.normal(0, 0.3) * magnitude
+        if rng.random() < 0.3:
+            bright = (_blur(magnitude, 3) - rng.uniform(0.3, 0.9)) * 15
+            phase += rng.normal(0, 1) * torch.sigmoid(bright)
+        # A dark background is noise, whose phase is not smooth.
+        jitter = log_uniform(rng, 0.002, 0.03) / (magnitude + 1e-4)
+        phase += jitter.clamp(max=2) * normal(rng, span, span)
+    x = x.abs() + 0j if real else x * torch.complex(phase.cos(), phase.sin())
+
+    if span > size:
+        kept = slice((span - size) // 2, (span + size) // 2)
+        x = ifft2c(fft2c(x)[kept, kept]) * (size / span)
+    return x.real + 0j if real else x
