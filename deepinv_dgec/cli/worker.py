@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from deepinv_dgec.cli import given, shards
 from deepinv_dgec.cli.jobs import Job
-from deepinv_dgec.cli.messages import say
+from deepinv_dgec.cli.messages import attributed, say
 from deepinv_dgec.io import RawScan, cfl, open_scan, write_images
 from deepinv_dgec.io.atomic import atomic_path
 from deepinv_dgec.io.fourier import crop
@@ -81,12 +81,8 @@ class Worker:
                 tqdm(indices, unit="slice", leave=False, disable=None)
             ):
                 chosen = (None if x is None else x[i % len(x)] for x in (mask, maps))
-                try:
+                with attributed(job.source, f"slice {i}: " * (scan.shape[0] > 1)):
                     images[n], errors[n], frames = self._slice(scan, i, *chosen)
-                except ValueError as error:
-                    if scan.shape[0] == 1:
-                        raise
-                    raise ValueError(f"slice {i}: {error}") from error
                 records += frames
         if not images.any():
             raise ValueError("holds nothing but zeros in these slices; check the file")

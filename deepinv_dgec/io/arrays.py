@@ -102,7 +102,19 @@ def _arrange(part: np.ndarray, axes: str, shape: tuple[int, ...]) -> np.ndarray:
             "holds NaN or infinite samples; set unmeasured samples to zero"
         )
     repeats = part[0] + np.complex64(1j) * part[1] if "r" in axes else part[0]
-    if len(repeats) > 1:  # Averages need not all hold the same lines.
-        counts = repeats.any(axis=2, keepdims=True).sum(axis=0)
-        repeats = repeats.sum(axis=0, keepdims=True) / np.maximum(counts, 1)
-    return np.ascontiguousarray(repeats[0], np.complex64)
+    kspace = repeats[0] if len(repeats) == 1 else _average(repeats.astype(complex))
+    return np.ascontiguousarray(kspace, np.complex64)
+
+
+def _average(repeats: np.ndarray) -> np.ndarray:
+    """Average ``[averages, frames, coils, H, W]``, which need not all hold the same samples."""
+    for other in repeats[1:]:
+        overlap = np.vdot(repeats[0], other)
+        alike = abs(overlap) > 0.3 * np.linalg.norm(repeats[0]) * np.linalg.norm(other)
+        if alike and abs(np.angle(overlap)) > np.pi / 4:
+            raise ValueError(
+                "its averages differ in phase, and would cancel; keep them apart with t "
+                "in place of a in --axes"
+            )
+    counts = np.count_nonzero(repeats.any(axis=2, keepdims=True), axis=0)
+    return repeats.sum(axis=0) / np.maximum(counts, 1)

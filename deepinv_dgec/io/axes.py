@@ -105,7 +105,7 @@ def check_coils(kspace: np.ndarray, axes: str, array: StoredArray) -> None:
     # The margin is for integer data, where some samples are truly zero.
     if len(sampled) > 1 and sampled[:, sampled.any(axis=0)].mean() < 0.8:
         why = f"is not sampled alike along its axis of {len(kspace)}, so that cannot be coils"
-        raise _unclear(array, why, *(axes.replace("c", letter) for letter in "tsa"))
+        raise _unclear(array, why, *(axes.replace("c", letter) for letter in "ts"))
 
 
 def _peaks(array: StoredArray, axis: int) -> bool:

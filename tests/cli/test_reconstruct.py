@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 from deepinv_dgec.cli import main
 from deepinv_dgec.io import cfl
-from deepinv_dgec.io.fourier import crop, to_image
+from deepinv_dgec.io.fourier import crop, to_image, to_kspace
 
 MASK = (np.arange(32) % 2 == 0) | (abs(np.arange(32) - 16) < 7)
 
@@ -124,6 +124,16 @@ def test_given_mask_and_maps(kspace, tmp_path, suffix):
     assert error(image, rss(kspace) / 2) < 0.03
 
 
+def test_a_volume_with_empty_slices(kspace, tmp_path):
+    profile = np.array([0, 1, 2, 1])[:, None, None]
+    volume = to_kspace(profile[..., None] * kspace, [0])
+    noise = np.random.default_rng(1).normal(0, 1e-3, (4, 4, 32, 64)).view(complex)
+    cfl.write(tmp_path / "k.cfl", (volume + noise) * MASK, (0, 3, 1, 2))
+    assert dgec("k.cfl", "x.cfl") == 0
+    image = np.fromfile("x.cfl", np.complex64).reshape(4, 32, 32, order="F")
+    assert error(image, profile * rss(kspace)) < 0.03
+
+
 def test_undersample_prints_the_scores(tmp_path, capsys):
     assert dgec("k.npy", "x.png", "--undersample", 2, "--report", "r.json") == 0
     report = json.loads((tmp_path / "r.json").read_text())
@@ -181,7 +191,7 @@ def test_help_imports_nothing_heavy():
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("epi.dat", "EPI"), ("meas_MID00382_FID42164_clean_fl2_m400.mat", "--axes xya")],
+    [("epi.dat", "EPI"), ("meas_MID00382_FID42164_clean_fl2_m400.mat", "--axes xyt")],
 )
 def test_real_files_that_are_refused(real_data, capsys, name, message):
     assert dgec(real_data / "files" / name, "x.npy") == 1

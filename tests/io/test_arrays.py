@@ -169,7 +169,7 @@ def test_unclear_arrays_are_refused_with_the_option_that_settles_them(npy, make_
     noise = np.random.default_rng(0).normal(size=(4, 32, 48)).view(complex)
     for array, message in [
         (np.stack([k.T, k.T], -1), "--axes xycs or --axes xysc"),
-        (halves, "cannot be coils.*--axes xya"),
+        (halves, "cannot be coils.*--axes xyt"),
         (spokes, "radial"),
         (noise, "--domain"),
         (np.fft.fftshift(k, 1), "neither in the centre nor in the corner"),
@@ -181,6 +181,8 @@ def test_unclear_arrays_are_refused_with_the_option_that_settles_them(npy, make_
         with pytest.raises(ValueError, match=message):
             read(npy(array))
     assert_allclose(read(npy(halves), axes="xya")[0, 0, 0], k[0])
+    with pytest.raises(ValueError, match="would cancel"):
+        read(npy(halves * [1, -1]), axes="xya")
     assert read(npy(halves), axes="xyt").shape == (1, 2, 1, 32, 24)
     assert read(npy(noise), domain="kspace").shape == (1, 1, 4, 32, 24)
     for axes in ("xy", "cxq", "xxy", "rxy"):
