@@ -9,8 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from deepinv.loss.metric import PSNR
+from deepinv.physics.generator import EquispacedMaskGenerator
 
+from deepinv_dgec.demo import head_slice, simulate_scan
 from deepinv_dgec.io.fourier import to_kspace
+from deepinv_dgec.physics import LineMaskGenerator, PointMaskGenerator
 
 
 @pytest.fixture
@@ -29,6 +33,36 @@ def real_data() -> Path:
     if not os.environ.get("DGEC_DATA"):
         pytest.skip("DGEC_DATA does not name a folder of real scans")
     return Path(os.environ["DGEC_DATA"])
+
+
+@pytest.fixture(scope="session")
+def head():
+    """Makes a real head slice of any size."""
+    return head_slice
+
+
+@pytest.fixture(scope="session")
+def scan():
+    """Makes ``(x, y, physics)`` of a simulated scan of that slice."""
+    generators = {
+        "points": PointMaskGenerator,
+        "lines": LineMaskGenerator,
+        "equispaced": EquispacedMaskGenerator,
+    }
+
+    def make(coils=1, sampling="points", acceleration=4, size=(96, 96), snr=40, seed=0):
+        x = head_slice(size)
+        mask = generators[sampling](size, acceleration).step(seed=seed)["mask"]
+        return x, *simulate_scan(x, mask, coils, snr, seed)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def psnr():
+    """PSNR of the magnitude of one image, real or complex."""
+    metric = PSNR(max_pixel=None)
+    return lambda *images: float(metric(*(x.norm(dim=1, keepdim=True) for x in images)))
 
 
 @pytest.fixture(scope="session")

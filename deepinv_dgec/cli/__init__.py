@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from deepinv_dgec.cli.demo import demo
 from deepinv_dgec.cli.messages import USER_ERRORS, complain
 from deepinv_dgec.cli.reconstruct import reconstruct
 from deepinv_dgec.cli.train import train
@@ -18,6 +19,7 @@ from deepinv_dgec.cli.train import train
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
+app.command()(demo)
 app.command()(reconstruct)
 app.command()(train)
 

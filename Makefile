@@ -1,0 +1,38 @@
+# Every target sets up its own environment in $(VENV) first.
+PYTHON ?= python3
+VENV ?= .venv
+# Extra arguments for pip, such as pinned versions of torch.
+PINS ?=
+BIN := $(abspath $(VENV))/bin
+
+.PHONY: demo test lint docs wheel-check
+
+demo: $(VENV)/.installed
+	$(BIN)/dgec demo
+
+test: $(VENV)/.installed-test
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed-docs
+	$(BIN)/sphinx-build -W --keep-going -b html docs docs/_build/html
+	$(BIN)/sphinx-build -W --keep-going -b doctest docs docs/_build/doctest
+
+wheel-check: $(VENV)/.installed-lint
+	bash .ci/wheel-check $(BIN)/python
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install $(PINS) -e .
+	touch $@
+
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install $(PINS) -e ".[$*]"
+	touch $@

@@ -1,0 +1,37 @@
+"""The ``dgec demo`` command."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+def demo(
+    output: Annotated[Path, Option(help="The picture to write.")] = Path("dgec_demo.png"),
+) -> None:
+    """Simulate a 4-coil scan of a head, accelerated 8 times, and reconstruct it."""
+    from deepinv.loss.metric import PSNR
+
+    from deepinv_dgec.demo import head_slice, simulate_scan
+    from deepinv_dgec.io.atomic import atomic_path
+    from deepinv_dgec.optim import DGEC
+    from deepinv_dgec.physics import PointMaskGenerator
+    from deepinv_dgec.plots import plot_recoveries
+
+    if output.suffix.lower() != ".png":
+        raise ValueError(f"The picture's name must end in .png, got {output}.")
+    x = head_slice()
+    mask = PointMaskGenerator((256, 256), acceleration=8).step(seed=0)["mask"]
+    y, physics = simulate_scan(x, mask, n_coils=4)
+    psnr, images = PSNR(complex_abs=True, max_pixel=None), {}
+    for name, method in {"Zero filling": lambda y, p: p.A_adjoint(y), "D-GEC": DGEC()}.items():
+        start = time.perf_counter()
+        images[name] = method(y, physics)
+        seconds = time.perf_counter() - start
+        print(f"{name:<12} PSNR {float(psnr(images[name], x)):.1f} dB in {seconds:.2f} s")
+    with atomic_path(output) as path:
+        plot_recoveries(x, images).savefig(path, dpi=130)
+    print(f"Wrote {output}")

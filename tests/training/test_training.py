@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+
+from deepinv_dgec import CorrCorr
+from deepinv_dgec.cli import main
+from deepinv_dgec.training import loop, train
+from deepinv_dgec.training.dataset import load_split
+from deepinv_dgec.training.gaussian import gaussian_examples
+from deepinv_dgec.training.optimiser import Optimiser
+
+
+@pytest.fixture
+def folder(tmp_path, head):
+    (tmp_path / "images").mkdir()
+    for i, size in enumerate([(120, 100), (60, 70), (128, 128)]):
+        np.save(tmp_path / "images" / f"subject{i}.npy", 300 * head(size).norm(dim=1).numpy())
+    return tmp_path / "images"
+
+
+def test_split_is_by_file(folder):
+    training, validation = load_split(folder, ["subject1*"])
+    assert [image.shape for image in training] == [(120, 100), (128, 128)]
+    assert [image.shape for image in validation] == [(60, 70)]
+    assert [len(part) for part in load_split(folder)] == [2, 1]
+
+
+def test_draw_has_the_noises_level_and_is_independent_of_it(folder):
+    examples = gaussian_examples(load_split(folder)[0], 12, 96, np.random.default_rng(0))
+    noise, draw = (examples[:, :2] - examples[:, 4:]).flatten(1), examples[:, 2:4].flatten(1)
+    torch.testing.assert_close(noise.std(1), draw.std(1), rtol=0.15, atol=0)
+    assert torch.cosine_similarity(noise, draw).abs().max() < 0.1
+
+
+def test_training_learns(folder, tmp_path):
+    gain = train(folder, tmp_path / "w.safetensors", steps=30, batch_size=1, learning_rate=5e-3)
+    assert gain > 0.3
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["images", "w.safetensors"]
+
+
+def test_killed_run_resumes_to_the_same_weights(folder, tmp_path, monkeypatch):
+    options = {"steps": 4, "batch_size": 1}
+    train(folder, tmp_path / "whole.safetensors", **options)
+    step, calls = Optimiser.step, []
+
+    def dying(*args):
+        calls.append(1)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        step(*args)
+
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(Optimiser, "step", dying)
+    with pytest.raises(KeyboardInterrupt):
+        train(folder, tmp_path / "cut.safetensors", **options)
+    with pytest.raises(ValueError, match="steps 4, not 9"):
+        train(folder, tmp_path / "cut.safetensors", steps=9, batch_size=1)
+    train(folder, tmp_path / "cut.safetensors", **options)
+
+    assert len(calls) == 5
+    whole, cut = (CorrCorr(pretrained=tmp_path / f"{name}.safetensors") for name in ("whole", "cut"))
+    torch.testing.assert_close(cut.state_dict(), whole.state_dict())
+
+
+def test_command_fine_tunes_on_its_own_iterates(folder, tmp_path):
+    output = tmp_path / "tuned.safetensors"
+    assert main(["train", str(folder), str(output), "--init", "default", "--steps", "2", "--batch-size", "2"]) == 0
+    tuned, packaged = (torch.nn.utils.parameters_to_vector(p.contiguous() for p in CorrCorr(pretrained=w).parameters()) for w in (output, "default"))
+    assert 0 < (tuned - packaged).norm() < 0.01 * packaged.norm()
+
+
+def test_refusals(folder, tmp_path):
+    output = tmp_path / "w.safetensors"
+    with pytest.raises(ValueError, match="matches the hold-out pattern"):
+        train(folder, output, hold_out=["nobody*"])
+    with pytest.raises(ValueError, match="none to train on"):
+        train(folder, output, hold_out=["*"])
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(ValueError, match="two or more"):
+        train(tmp_path / "empty", output)
+    output.write_text("precious")
+    with pytest.raises(ValueError, match="exists"):
+        train(folder, output)
+    assert output.read_text() == "precious"
