@@ -103,7 +103,7 @@ def espirit_maps(
     :param torch.Tensor calibration: complex ``[N, h, w]``, from around the peak of k-space.
     :param tuple img_size: ``(H, W)`` of the maps.
     :param int n_sets: 1, or 2 for a field of view that wraps.
-    :param int kernel_size: side of the k-space kernel, reduced to half a narrow block.
+    :param int kernel_size: side of the k-space kernel, reduced to about a third of a narrow block.
     :param float threshold: smallest singular value that counts as signal, relative to the
         largest.
     :param float sigma: level of white noise per real channel, if known. It raises the
@@ -130,7 +130,7 @@ def espirit_maps(
     scale = float(calibration.abs().max())
     if not 0 < scale < math.inf:
         raise ValueError("The calibration data is all zero, or holds NaN or infinity.")
-    height, width = (min(kernel_size, (n + 1) // 2) for n in calibration.shape[1:])
+    height, width = (min(kernel_size, n // 3 + 1) for n in calibration.shape[1:])
     scaled = (calibration / scale).to(torch.complex64)
     kernels = _signal_kernels(scaled, (height, width), threshold, sigma / scale)
     values, vectors = torch.linalg.eigh(_pixel_operators(kernels, img_size))

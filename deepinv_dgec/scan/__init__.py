@@ -1,0 +1,13 @@
+"""From raw k-space to an image: what was sampled, calibration and reconstruction."""
+
+from deepinv_dgec.scan.evaluation import scores, undersample, zero_filled
+from deepinv_dgec.scan.pipeline import Reconstruction, prepare, reconstruct
+
+__all__ = [
+    "Reconstruction",
+    "prepare",
+    "reconstruct",
+    "scores",
+    "undersample",
+    "zero_filled",
+]

@@ -1,0 +1,152 @@
+"""Noise, whitening, coil compression and coil maps for one slice."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from scipy.ndimage import binary_fill_holes
+from torch import Tensor
+
+from deepinv_dgec.physics.espirit import espirit_maps, orthonormalize
+from deepinv_dgec.physics.noise_estimation import estimate_noise_covariance
+from deepinv_dgec.physics.whitening import (
+    mix_coils,
+    sample_covariance,
+    whitening_matrix,
+)
+from deepinv_dgec.scan.grids import resize_kspace
+from deepinv_dgec.scan.inputs import Slice
+from deepinv_dgec.scan.sampling import calibration_region
+from deepinv_dgec.tensors import ifft2c, power
+
+#: More coils than this are compressed to this many.
+VIRTUAL_COILS = 12
+#: Fewest fully sampled lines that coil maps are estimated from.
+MIN_CALIBRATION = 7
+
+# Map errors are not shaped like thermal noise, so whitening stops short of complete.
+_RIDGE = 0.3
+# Half ESPIRiT's usual threshold: a narrow block needs the weak kernels to show a wrap.
+_THRESHOLD = 0.01
+# Least eigenvalue of a pixel that a set of maps covers.
+_CROP = 0.9
+# A second set is kept if it holds this much of the first one's energy, above the noise.
+_WRAP = 1e-3
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What turns a slice into a problem with white noise and few coils.
+
+    ``mixer`` ``[M, N]`` whitens and compresses, and ``sigma`` is the noise level after it.
+    ``maps`` ``[S, N, H, W]`` belong to the scanner's own coils.
+    """
+
+    mixer: Tensor
+    sigma: float
+    maps: Tensor
+    report: dict[str, Any]
+
+
+def _level(covariance: Tensor) -> float:
+    """Standard deviation per real channel, as an rms over the coils."""
+    return math.sqrt(max(float(covariance.diagonal().real.mean()), 0) / 2)
+
+
+def _noise(scan: Slice) -> tuple[Tensor, dict[str, Any]]:
+    """The noise covariance and where it came from."""
+    white = torch.eye(len(scan.kspace), dtype=torch.complex128, device=scan.mask.device)
+    if scan.covariance is not None:
+        covariance, source = scan.covariance, "given"
+    elif scan.sigma is not None:
+        covariance, source = white, "given"
+    else:
+        covariance = estimate_noise_covariance(scan.kspace[None], scan.mask[None])[0]
+        source = "estimated"
+    if scan.sigma is not None:
+        covariance = covariance * (scan.sigma / _level(covariance)) ** 2
+    return covariance, {"noise": source, "sigma": _level(covariance)}
+
+
+def _mixer(covariance: Tensor, signal: Tensor) -> tuple[Tensor, Tensor]:
+    """A matrix of norm 1 that whitens and compresses, and its way back to the coils."""
+    whitener = torch.eye(len(covariance)).to(covariance)
+    if _level(covariance) > 0:
+        whitener = whitening_matrix(covariance, _RIDGE)
+    whitener = whitener / torch.linalg.matrix_norm(whitener, 2)
+    strongest = torch.linalg.eigh(sample_covariance(mix_coils(whitener, signal)))[1]
+    strongest = strongest.flip(1)[:, :VIRTUAL_COILS]
+    mixer, back = strongest.mH @ whitener, torch.linalg.pinv(whitener) @ strongest
+    # Eigenvectors come with any phase, which must not leak into the image.
+    phase = back.gather(0, back.abs().argmax(0, keepdim=True)).sgn()
+    return mixer * phase.T, back * phase.conj()
+
+
+def _estimate_maps(
+    block: Tensor, size: tuple[int, int], sigma: float, sets: int | None
+) -> tuple[Tensor, Tensor]:
+    """Maps ``[S, M, H, W]`` of whitened coils, and the pixels ``[S, H, W]`` that each covers."""
+    peak = float(block.abs().max())
+    block, sigma = block / peak, sigma / peak
+    maps, eigenvalues = espirit_maps(
+        block, size, n_sets=sets or 2, threshold=_THRESHOLD, sigma=sigma
+    )
+    support = eigenvalues > _CROP
+
+    # Judge the maps on the block's own blurred coil images, tapered against ringing.
+    rows, columns = (torch.hann_window(n + 1)[1:].to(block) for n in block.shape[1:])
+    taper = rows[:, None] * columns
+    images = ifft2c(resize_kspace(block * taper, size))
+    energy = power(images).sum(0)
+    covered = (support[0] | (energy > 0.04 * energy.max())).cpu().numpy()
+    support[0] = torch.from_numpy(binary_fill_holes(covered))  # dim anatomy is no hole
+    if sets is None:
+        first, second = (power((maps.conj() * images).sum(1)) * support).sum((1, 2))
+        noise = 2 * sigma**2 * len(block) * power(taper).sum()
+        if second < _WRAP * first + noise:
+            maps, _ = espirit_maps(block, size, threshold=_THRESHOLD, sigma=sigma)
+    return maps, support[: len(maps)]
+
+
+def calibrate(scan: Slice, sets: int | None = None) -> Calibration:
+    """Estimate whatever a non-empty slice was not given. ``sets=None`` detects a wrap."""
+    coils, height, width = scan.kspace.shape
+    covariance, report = _noise(scan)
+    given = scan.maps
+    if given is None and coils == 1:
+        given = torch.ones_like(scan.kspace)[None]
+    if given is not None:
+        signal = given.transpose(0, 1).flatten(1, 2)
+    else:
+        region = calibration_region(scan.kspace, scan.mask)
+        signal = scan.kspace[(slice(None), *region)]
+        if min(signal.shape[1:]) < MIN_CALIBRATION:
+            raise ValueError(
+                f"The fully sampled centre of k-space is {signal.shape[1]}x{signal.shape[2]}, "
+                f"and coil maps need at least {MIN_CALIBRATION} lines each way. Pass "
+                "coil_maps from a separate calibration scan."
+            )
+        report["calibration"] = [[axis.start, axis.stop] for axis in region]
+    mixer, back = _mixer(covariance, signal)
+    sigma = _level(mixer @ covariance @ mixer.mH)
+    maps = given
+    if maps is None:
+        maps, support = _estimate_maps(
+            mix_coils(mixer, signal), (height, width), sigma, sets
+        )
+        # Unit norm in the scanner's coils gives the image their root-sum-of-squares shading.
+        maps = orthonormalize(mix_coils(back, maps)) * support[:, None]
+    report |= {
+        "coils": coils,
+        "virtual_coils": len(mixer),
+        "coil_maps": "given"
+        if scan.maps is not None
+        else "estimated"
+        if coils > 1
+        else "none",
+        "sets": len(maps),
+    }
+    return Calibration(mixer, sigma, maps, report)

@@ -1,0 +1,203 @@
+"""Check what the caller passed and hand it out one slice at a time."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from deepinv_dgec.physics.whitening import sample_covariance
+from deepinv_dgec.scan.layout import check_layout
+from deepinv_dgec.scan.sampling import find_mask
+
+Array = Tensor | np.ndarray
+
+#: Most pixels in one image.
+MAX_PIXELS = 2**24
+#: Most samples in one slice, over all of its coils.
+MAX_SLICE = 2**28
+#: Most coils.
+MAX_COILS = 1024
+
+
+def as_tensor(x: Any, name: str, dtype: torch.dtype = torch.complex64) -> Tensor:
+    """A finite tensor from an array of any type, byte order or stride."""
+    if not isinstance(x, Tensor):
+        x = np.asarray(x)
+        if x.dtype.kind not in "biufc":
+            raise ValueError(f"{name} must be an array of numbers, got {x.dtype}.")
+        x = torch.from_numpy(np.array(x, x.dtype.newbyteorder("="), order="C"))
+    x = x.detach().to(dtype).resolve_conj()
+    if not torch.isfinite(x).all():
+        raise ValueError(
+            f"{name} holds NaN or infinite values. Check how it was read; samples that "
+            "were not acquired must be zero."
+        )
+    return x
+
+
+def as_slices(kspace: Array) -> Array:
+    """A ``[B, N, H, W]`` view of k-space whose type and size have been checked."""
+    if not hasattr(kspace, "shape"):
+        raise ValueError(
+            f"kspace must be an array or a tensor, got {type(kspace).__name__}."
+        )
+    shape = tuple(kspace.shape)
+    if not 2 <= len(shape) <= 4 or 0 in shape:
+        raise ValueError(
+            f"kspace must be [H, W], [coils, H, W] or [slices, coils, H, W], got {shape}."
+        )
+    if not (
+        kspace.is_complex() if isinstance(kspace, Tensor) else kspace.dtype.kind == "c"
+    ):
+        raise ValueError(
+            f"kspace must be complex, got {kspace.dtype}. Join its real and imaginary "
+            "parts first, as real + 1j * imag."
+        )
+    slices = kspace[(None,) * (4 - len(shape))] if len(shape) < 4 else kspace
+    coils, pixels = slices.shape[1], math.prod(shape[-2:])
+    if coils > MAX_COILS or pixels > MAX_PIXELS or coils * pixels > MAX_SLICE:
+        raise ValueError(
+            f"kspace of shape {shape} is past the limit of {MAX_COILS} coils, "
+            f"{MAX_PIXELS:,} pixels and {MAX_SLICE:,} samples per slice. Check the order "
+            "of its axes, or crop it."
+        )
+    return slices
+
+
+def _masks(mask: Array, batch: int, height: int, width: int) -> Tensor:
+    values = as_tensor(mask, "mask")
+    given = tuple(values.shape)
+    if ((values != 0) & (values != 1)).any():
+        raise ValueError("mask must hold only zeros and ones; pass mask > 0.")
+    masks = values != 0
+    if masks.ndim == 4 and (masks == masks[:, :1]).all():
+        masks = masks[:, 0]
+    try:
+        masks = masks.expand(batch, height, width)
+    except RuntimeError:
+        raise ValueError(
+            f"A mask of shape {given} does not fit {batch} slice(s) of {height}x{width}. "
+            "Pass (W,), (H, 1), (H, W) or (slices, H, W), the same for every coil."
+        ) from None
+    if not masks.any():
+        raise ValueError(
+            "mask is empty. Mark acquired samples with 1, or leave it out."
+        )
+    return masks
+
+
+def _maps(coil_maps: Array, batch: int, shape: tuple[int, ...]) -> Array:
+    given = tuple(coil_maps.shape)
+    maps = coil_maps[(None,) * max(4 - len(given), 0)]
+    maps = maps[:, None] if maps.ndim == 4 else maps
+    if tuple(maps.shape[2:]) != shape or len(maps) not in (1, batch):
+        raise ValueError(
+            f"coil_maps of shape {given} do not fit {batch} slice(s) of {shape}. Pass "
+            "[coils, H, W], [slices, coils, H, W] or [slices, sets, coils, H, W]."
+        )
+    return maps
+
+
+def _covariance(noise: Array, coils: int) -> Tensor:
+    values = torch.atleast_2d(as_tensor(noise, "noise", torch.complex128))
+    scale = values.abs().max() if values.numel() else 0
+    if values.shape == (coils, coils):
+        valid = (values - values.mH).abs().max() < 1e-4 * scale
+        if valid and torch.linalg.eigvalsh(values)[0] > -1e-4 * scale:
+            return values
+    elif (
+        scale > 0
+        and values.numel() > coils**2
+        and coils in (len(values), values.shape[-1])
+    ):
+        return sample_covariance(
+            values if len(values) == coils else values.movedim(-1, 0)
+        )
+    raise ValueError(
+        f"noise of shape {tuple(values.shape)} is neither non-zero samples [{coils}, n] "
+        f"with n > {coils} nor a Hermitian, positive {coils}x{coils} covariance. Pass one "
+        "of those, or leave it out."
+    )
+
+
+def _sigmas(sigma: float | Array, batch: int) -> list[float]:
+    values = as_tensor(sigma, "sigma", torch.float64).flatten()
+    if len(values) not in (1, batch) or (values < 0).any():
+        raise ValueError(
+            f"sigma must be one non-negative number, or one for each of {batch} slice(s)."
+        )
+    return values.expand(batch).tolist()
+
+
+@dataclass(frozen=True)
+class Slice:
+    """One slice's masked k-space ``[N, H, W]``, its mask, and whatever else was given."""
+
+    kspace: Tensor
+    mask: Tensor
+    maps: Tensor | None
+    sigma: float | None
+    covariance: Tensor | None
+
+    @property
+    def empty(self) -> bool:
+        return not self.mask.any()
+
+
+class Scan:
+    """The checked arguments of :func:`reconstruct`. Slices are converted only on demand."""
+
+    def __init__(
+        self,
+        kspace: Array,
+        mask: Array | None,
+        coil_maps: Array | None,
+        sigma: float | Array | None,
+        noise: Array | None,
+        device: torch.device,
+    ) -> None:
+        self.kspace = as_slices(kspace)
+        batch, coils, height, width = self.kspace.shape
+        self.masks = None if mask is None else _masks(mask, batch, height, width)
+        self.maps = (
+            None
+            if coil_maps is None
+            else _maps(coil_maps, batch, (coils, height, width))
+        )
+        self.sigmas = None if sigma is None else _sigmas(sigma, batch)
+        self.covariance = (
+            None if noise is None else _covariance(noise, coils).to(device)
+        )
+        self.device = device
+        # One pass now, so that a bad last slice does not waste the work on the others.
+        self.peaks = [float(as_tensor(k, "kspace").abs().max()) for k in self.kspace]
+        if max(self.peaks) > 0:
+            check_layout(as_tensor(self.kspace[int(np.argmax(self.peaks))], "kspace"))
+
+    def __len__(self) -> int:
+        return len(self.kspace)
+
+    def __getitem__(self, index: int) -> Slice:
+        kspace = as_tensor(self.kspace[index], "kspace").to(self.device)
+        given = None if self.masks is None else self.masks[index].to(self.device)
+        mask = find_mask(kspace, given)
+        if self.peaks[index] > 0 and not mask.any():
+            raise ValueError(
+                "mask is empty wherever kspace holds data. Check it, or leave it out."
+            )
+        maps = None
+        if self.maps is not None:
+            maps = as_tensor(self.maps[index % len(self.maps)], "coil_maps").to(
+                self.device
+            )
+            if mask.any() and not maps.any():
+                raise ValueError(
+                    "coil_maps are all zero. Check them, or leave them out."
+                )
+        sigma = None if self.sigmas is None else self.sigmas[index]
+        return Slice(kspace * mask, mask, maps, sigma, self.covariance)

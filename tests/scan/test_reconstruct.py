@@ -1,0 +1,83 @@
+"""``reconstruct`` with its default model."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from deepinv_dgec import DGEC, reconstruct
+from deepinv_dgec.scan import scores, undersample, zero_filled
+from deepinv_dgec.tensors import fft2c
+
+
+@pytest.mark.parametrize("coils", [1, 4])
+def test_a_point_comes_back_where_it_was(phantom, coils):
+    image = torch.zeros(65, 63, dtype=torch.complex64)
+    image[32, 31] = 1
+    result = reconstruct(fft2c(phantom(65, 63, coils).maps * image))
+    torch.testing.assert_close(result.image.abs(), image.abs(), atol=0.01, rtol=0)
+
+
+def test_quality_report_and_random_state(phantom, sense):
+    scan = phantom(sigma=0.01)
+    kspace, state = scan.kspace * scan.lines(4), torch.get_rng_state()
+    result = reconstruct(kspace)
+    assert torch.equal(state, torch.get_rng_state())
+    truth = zero_filled(scan.kspace)
+    plain = reconstruct(kspace, model=sense)
+    assert scan.error(result.image, truth) < scan.error(plain.image, truth) / 1.5
+    assert plain.error.isnan().all()
+    (report,) = json.loads(json.dumps(result.report, allow_nan=False))
+    assert report["sigma"] == pytest.approx(0.01, rel=0.15)
+    assert report["acceleration"] == 64 / int(scan.lines(4).sum())
+    assert report["calibration"][1] == [24, 40]
+    assert report["iterations"] > 0
+
+
+def test_a_fully_sampled_scan_is_at_least_as_good_as_its_inverse(phantom):
+    scan = phantom(48, 48, coils=4, sigma=0.02)
+    assert scan.error(reconstruct(scan.kspace).image) < 1.001 * scan.error(
+        zero_filled(scan.kspace)
+    )
+
+
+def test_units_do_not_matter(phantom):
+    scan = phantom(48, 48, coils=4)
+    scales = torch.tensor([1, 1e-8, 1e13])
+    result = reconstruct(scales.view(3, 1, 1, 1) * scan.kspace * scan.lines())
+    for output, tolerance in (result.image, 2e-3), (result.error, 2e-4):
+        first, *others = output / scales.view(3, 1, 1)
+        for other in others:
+            torch.testing.assert_close(
+                other, first, atol=tolerance, rtol=0.02, equal_nan=True
+            )
+
+
+def test_unlike_slices_equal_their_own_runs(phantom):
+    one, other = phantom(48, 48, coils=3), phantom(48, 48, coils=3, radius=0.6)
+    kspace = torch.stack(
+        [
+            one.kspace * one.lines(),
+            0 * one.kspace,
+            1e-3 * (other.kspace * other.lines(3)).mT,
+        ]
+    )
+    model = DGEC(max_iter=4)
+    images = reconstruct(kspace, model=model).image
+    assert not images[1].any()
+    for image, alone in zip(images, kspace, strict=True):
+        assert torch.equal(image, reconstruct(alone, model=model).image)
+
+
+def test_without_refill_a_full_scan_is_denoised(phantom):
+    scan = phantom(48, 48, coils=4, sigma=0.05)
+    result = reconstruct(scan.kspace, refill=False)
+    assert scan.error(result.image) < scan.error(zero_filled(scan.kspace)) / 2
+
+
+def test_a_real_scan_with_wrap_and_padding(real_data):
+    full = np.load(real_data / "kspace" / "brain_wrap_8ch.npz")["kspace"]
+    result = reconstruct(undersample(full, 2))
+    assert result.report[0]["sets"] == 2
+    assert scores(result.image, full)["psnr"] > 33

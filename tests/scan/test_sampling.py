@@ -1,0 +1,58 @@
+import pytest
+import torch
+
+from deepinv_dgec.physics import PointMaskGenerator
+from deepinv_dgec.scan.sampling import calibration_region, find_mask, resolved_size
+
+
+def test_true_zeros_of_integer_data_count_as_acquired(phantom):
+    scan = phantom(coils=1)
+    integers = torch.view_as_complex(torch.view_as_real(scan.kspace * 400).round())
+    assert (integers == 0).sum() > 100
+    points = PointMaskGenerator((64, 64), 2).step(seed=0)["mask"][0, 0] > 0
+    for scale in 1, 3e-7:
+        assert find_mask(scale * integers).all()
+        assert (find_mask(scale * integers * scan.lines()) == scan.lines()).all()
+        assert not find_mask(scale * integers * points)[~points].any()
+
+
+def test_a_few_missing_points_of_float_data_are_found(phantom):
+    mask = torch.ones(64, 64, dtype=torch.bool)
+    mask[5:50:4, 7] = False
+    assert torch.equal(find_mask(phantom().kspace * mask), mask)
+
+
+def test_padding_is_unmeasured_even_under_a_mask(phantom):
+    scan, acquired = phantom(), torch.zeros(64, 64, dtype=torch.bool)
+    acquired[20:, 10:54] = True  # partial Fourier in the rows, padding in the columns
+    assert torch.equal(
+        find_mask(scan.kspace * acquired, torch.ones_like(acquired)), acquired
+    )
+    assert resolved_size(acquired) == (64, 48)
+    assert resolved_size(scan.lines(5).expand(64, 64)) == (64, 64)
+
+
+@pytest.mark.parametrize(
+    ("centre", "shift", "expected"),
+    [
+        (64, 0, (20, 44)),
+        (64, 5, (25, 49)),
+        (13, 0, (26, 39)),
+        (13, 4, (26, 39)),
+        (8, 0, (28, 36)),
+    ],
+)
+def test_calibration_region(phantom, centre, shift, expected):
+    scan = phantom(coils=1)
+    kspace = (
+        1
+        / (
+            1e-2
+            + torch.hypot(
+                *(torch.meshgrid(*[torch.arange(64.0) - 32] * 2, indexing="ij"))
+            )
+        )
+    )[None]
+    mask = scan.lines(3, centre).expand(64, 64)
+    region = calibration_region(kspace.roll(shift, -1) * mask, mask)
+    assert region == (slice(20, 44), slice(*expected))
