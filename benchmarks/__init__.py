@@ -1,0 +1,1 @@
+"""D-GEC beside BART, sigpy and zero filling. Run ``python -m benchmarks --help``."""

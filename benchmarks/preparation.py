@@ -1,0 +1,30 @@
+"""The time that mask, noise and maps take, beside ``bart ecalib``."""
+
+from __future__ import annotations
+
+import timeit
+from collections.abc import Iterable
+from functools import partial
+
+from benchmarks import rivals
+from benchmarks.problems import Problem
+from benchmarks.table import Row
+from deepinv_dgec.scan import prepare
+
+
+def time_preparation(problems: Iterable[Problem]) -> list[Row]:
+    """Seconds for each multi-coil problem, as the best of three runs."""
+    tools = {"prepare": prepare, "bart ecalib -m 1": rivals.ecalib}
+    return [
+        {
+            "scan": p.name,
+            "shape": "x".join(map(str, p.kspace.shape)),
+            "sampling": p.sampling,
+        }
+        | {
+            name: f"{min(timeit.repeat(partial(tool, p.kspace), number=1, repeat=3)):.3f}"
+            for name, tool in tools.items()
+        }
+        for p in problems
+        if len(p.kspace) > 1 and p.sampling.startswith("lines")
+    ]

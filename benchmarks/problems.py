@@ -1,0 +1,212 @@
+"""The undersampled problems, each with the answer that it is scored against."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from deepinv.physics.generator import EquispacedMaskGenerator
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from deepinv_dgec.io import open_scan
+from deepinv_dgec.physics.coils import biot_savart_maps
+from deepinv_dgec.physics.masks import (
+    LineMaskGenerator,
+    PointMaskGenerator,
+    centred_slice,
+    kspace_radius,
+)
+from deepinv_dgec.physics.noise_estimation import estimate_noise_covariance
+from deepinv_dgec.physics.whitening import mix_coils
+from deepinv_dgec.scan import undersample, zero_filled
+from deepinv_dgec.scan.evaluation import compare, object_mask
+from deepinv_dgec.scan.sampling import acquired_range, find_mask
+from deepinv_dgec.tensors import fft2c, ifft2c, power
+
+#: The real scans that settings may be chosen on. The others are reported apart.
+TUNING_SCANS = {
+    "brain_pvdamp_8ch",
+    "brain_wrap_8ch",
+    "phantom_twix_2ch",
+    "brain_t2_loraks_1ch",
+    "knee_stanford_1ch",
+}
+#: Scans stored with the readout last. They are transposed, for line masks drop columns.
+READOUT_LAST = {"phantom_twix_2ch", "phantom_pulseq_1ch"}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Masked k-space ``[N, H, W]``. A simulation may also reveal its mask, maps and sigma."""
+
+    group: str
+    name: str
+    sampling: str
+    kspace: Tensor
+    reference: Tensor
+    inside: Tensor
+    mask: Tensor | None = None
+    maps: Tensor | None = None
+    sigma: float | None = None
+
+    def score(self, image: Tensor) -> dict[str, float]:
+        return compare(image, self.reference, self.inside)
+
+
+def against_full_scan(
+    group: str, name: str, sampling: str, kspace: Tensor, full: Tensor
+) -> Problem:
+    """A problem scored inside the object against the full scan's root-sum-of-squares."""
+    reference = zero_filled(full)
+    return Problem(group, name, sampling, kspace, reference, object_mask(reference))
+
+
+def _mask(
+    kind: str, acceleration: int, size: tuple[int, ...], seed: int, centre: int = 0
+) -> Tensor:
+    generator = {
+        "points": lambda: PointMaskGenerator(size, acceleration, center_size=centre),
+        "lines": lambda: LineMaskGenerator(size, acceleration),
+        "equispaced": lambda: EquispacedMaskGenerator(size, acceleration),
+    }[kind]()
+    return generator.step(seed=seed)["mask"][0, 0] > 0
+
+
+def _noise(shape: tuple[int, ...], seed: int) -> Tensor:
+    """Complex Gaussian noise of variance 1."""
+    return torch.randn(
+        shape, dtype=torch.complex64, generator=torch.Generator().manual_seed(seed)
+    )
+
+
+def _files(folder: Path) -> list[Path]:
+    paths = sorted(folder.glob("*.npz"))
+    if not paths:
+        raise ValueError(
+            f"{folder} holds no .npz files; see --help for what --data needs."
+        )
+    return paths
+
+
+def _images(folder: Path, every: int) -> Iterator[tuple[int, str, Tensor]]:
+    """Every so many slices of the folder, with a seed, a peak of 1 and a smooth phase."""
+    slices = (
+        (f"{path.stem}[{i}]", image)
+        for path in _files(folder)
+        for i, image in enumerate(np.load(path)["slices"])
+    )
+    for seed, (name, image) in enumerate(slices):
+        if seed % every == 0:
+            coarse = _noise((1, 1, 4, 4), seed).real
+            phase = interpolate(coarse, image.shape, mode="bicubic", align_corners=True)
+            yield (
+                seed,
+                name,
+                torch.polar(torch.tensor(image / image.max()).float(), phase[0, 0]),
+            )
+
+
+def _measure(kspace: Tensor, snr: float, seed: int) -> tuple[Tensor, float]:
+    """Noisy k-space and its sigma per real channel, for an SNR in dB before masking."""
+    level = math.sqrt(float(power(kspace).mean()) * 10 ** (-snr / 10))
+    return kspace + level * _noise(kspace.shape, seed), level / math.sqrt(2)
+
+
+def simulated(folder: Path, every: int = 1) -> Iterator[Problem]:
+    """Three scans of each image at 40 dB SNR, with known maps, scored over all pixels."""
+    for seed, name, x in _images(folder, every):
+        for coils, kind, acceleration in (
+            (1, "points", 4),
+            (4, "points", 8),
+            (8, "lines", 4),
+        ):
+            maps = (
+                biot_savart_maps(coils, x.shape)[0]
+                if coils > 1
+                else torch.ones_like(x)[None]
+            )
+            kspace, sigma = _measure(fft2c(maps * x), 40, seed + 1)
+            mask, sampling = (
+                _mask(kind, acceleration, x.shape, seed),
+                f"{kind} {acceleration}x",
+            )
+            yield Problem(
+                f"{coils}-coil {sampling}",
+                name,
+                sampling,
+                kspace * mask,
+                x.abs(),
+                torch.ones_like(mask),
+                mask,
+                maps,
+                sigma,
+            )
+
+
+def sharp(folder: Path, every: int = 1) -> Iterator[Problem]:
+    """8 coils at 70 dB SNR, cropped to half of k-space so that its edge is mostly signal."""
+    for seed, name, x in _images(folder, every):
+        rows, columns = (centred_slice(n, n // 4 * 2) for n in x.shape)
+        x = ifft2c(fft2c(x)[rows, columns])
+        plain, _ = _measure(fft2c(biot_savart_maps(8, x.shape)[0] * x), 70, seed + 1)
+        fermi = torch.sigmoid((0.9 - kspace_radius(*x.shape)) / 0.08)
+        for group, full in ("plain", plain), ("apodised", plain * fermi):
+            for acceleration in 2, 3:
+                mask = torch.zeros(x.shape[1], dtype=torch.bool)
+                mask[::acceleration] = mask[centred_slice(len(mask), 20)] = True
+                yield against_full_scan(
+                    group, name, f"every {acceleration} lines", full * mask, full
+                )
+
+
+def load_scan(path: Path) -> Tensor:
+    return torch.from_numpy(np.load(path)["kspace"])
+
+
+def real(folder: Path, fresh_noise: float = 0.0) -> Iterator[Problem]:
+    """Three masks on each scan. ``fresh_noise`` times its own noise is added to the input only."""
+    for path in _files(folder):
+        full = load_scan(path)
+        full = full.mT.contiguous() if path.stem in READOUT_LAST else full
+        acquired = find_mask(full)
+        values, vectors = torch.linalg.eigh(
+            estimate_noise_covariance(full[None], acquired[None])[0]
+        )
+        noise = mix_coils(vectors * values.clamp(min=0).sqrt(), _noise(full.shape, 0))
+        region = tuple(slice(*span) for span in acquired_range(acquired))
+        coils = "multi-coil" if len(full) > 1 else "single-coil"
+        group = f"{coils}, {'tuning' if path.stem in TUNING_SCANS else 'held out'}"
+        for kind, acceleration in ("points", 6), ("lines", 4), ("equispaced", 3):
+            mask = torch.zeros_like(acquired)
+            mask[region] = _mask(
+                kind, acceleration, mask[region].shape, seed=0, centre=24
+            )
+            kspace = (full + fresh_noise * noise) * mask
+            yield against_full_scan(
+                group, path.stem, f"{kind} {acceleration}x", kspace, full
+            )
+
+
+def files(folder: Path) -> Iterator[Problem]:
+    """Published files, read as the command line reads them, and their full scans."""
+    for name, truth, columns in (
+        ("und2x2.cfl", "brain_espirit_8ch", slice(None)),
+        ("smallfov.cfl", "brain_wrap_8ch", slice(44, 212)),
+        ("demo_brain_data.mat", "brain_pvdamp_8ch", slice(None)),
+    ):
+        full = load_scan(folder / "kspace" / f"{truth}.npz")[..., columns]
+        with open_scan(folder / "files" / name) as scan:
+            kspace = torch.tensor(scan.read(0)[0])
+        # The files and their full scans were published in different units.
+        sampled = (full * (kspace != 0)).cdouble()
+        full = full * float(kspace.cdouble().norm() / sampled.norm())
+        yield against_full_scan("files", name, "as stored", kspace, full)
+        if find_mask(kspace).all():
+            yield against_full_scan(
+                "files", name, "lines 4x", undersample(kspace, 4), full
+            )

@@ -1,0 +1,78 @@
+"""BART's and sigpy's l1-wavelet reconstructions, on ``[N, H, W]`` k-space."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from sigpy.mri.app import EspiritCalib, L1WaveletRecon
+from torch import Tensor
+
+from deepinv_dgec.scan import zero_filled
+from deepinv_dgec.scan.sampling import calibration_region, find_mask
+
+
+def _bart(command: str, *arrays: Tensor) -> Tensor:
+    """Run a BART tool on ``[..., N, H, W]`` arrays. The result is ``[sets, N, H, W]``."""
+    if shutil.which("bart") is None:
+        raise ValueError("BART is not installed; run 'apt-get install bart'.")
+    with tempfile.TemporaryDirectory() as folder:
+        stems = [Path(folder, str(i)) for i in range(len(arrays) + 1)]
+        for stem, array in zip(stems, arrays, strict=False):
+            # BART's axes are H, W, depth, coils, sets, in Fortran order.
+            shape = *array.shape[-2:], 1, *reversed(array.shape[:-2])
+            stem.with_suffix(".hdr").write_text(
+                f"# Dimensions\n{' '.join(map(str, shape))}\n"
+            )
+            array.mT.contiguous().numpy().tofile(stem.with_suffix(".cfl"))
+        subprocess.run(
+            ["bart", *command.split(), *stems], check=True, capture_output=True
+        )
+        sizes = stems[-1].with_suffix(".hdr").read_text().splitlines()[1].split()
+        height, width, _, coils = map(int, sizes[:4])
+        result = np.fromfile(stems[-1].with_suffix(".cfl"), np.complex64)
+    return torch.from_numpy(result).view(-1, coils, width, height).mT
+
+
+def _scale(kspace: Tensor) -> float:
+    """Both rivals get data whose image peaks at 1, so that units do them no harm."""
+    return float(zero_filled(kspace).max())
+
+
+def ecalib(kspace: Tensor, sets: int = 1) -> Tensor:
+    """BART's ESPIRiT maps ``[sets, N, H, W]``."""
+    return _bart(f"ecalib -m {sets}", kspace / _scale(kspace))
+
+
+def pics(kspace: Tensor, maps: Tensor, weight: float) -> Tensor:
+    """BART's images ``[sets, H, W]``."""
+    scale = _scale(kspace)
+    return (
+        _bart(f"pics -S -e -i 100 -R W:3:0:{weight:g}", kspace / scale, maps)[:, 0]
+        * scale
+    )
+
+
+def sigpy_maps(kspace: Tensor) -> Tensor:
+    """sigpy's ESPIRiT maps ``[N, H, W]``, from the square that is really fully sampled."""
+    block = kspace[0][calibration_region(kspace, find_mask(kspace))]
+    width = min(block.shape)
+    data = (kspace / _scale(kspace)).numpy()
+    return torch.from_numpy(EspiritCalib(data, width, crop=0.8, show_pbar=False).run())
+
+
+def sigpy_l1(kspace: Tensor, maps: Tensor, weight: float) -> Tensor:
+    """sigpy's image ``[H, W]``."""
+    scale, state = _scale(kspace), np.random.get_state()
+    np.random.seed(0)  # its step size comes from a randomly started power iteration
+    try:
+        app = L1WaveletRecon(
+            (kspace / scale).numpy(), maps.numpy(), weight, show_pbar=False
+        )
+        return torch.from_numpy(app.run()) * scale
+    finally:
+        np.random.set_state(state)
