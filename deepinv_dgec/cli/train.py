@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -39,13 +39,40 @@ def train(
         str | None,
         Option(help="cpu, cuda, cuda:1, ...", show_default="a GPU if present"),
     ] = None,
+    denoiser: Annotated[
+        Literal["default", "white", "corr+corr", "genie", "dvdamp"],
+        Option(help="The default network, or one of the poster's DnCNNs."),
+    ] = "default",
+    levels: Annotated[
+        int | None, Option(help="DnCNN: Haar levels of the noise.", show_default="4")
+    ] = None,
+    deviation: Annotated[
+        list[float] | None,
+        Option(help="Genie: a subband's deviation out of 255; repeat for each."),
+    ] = None,
+    depth: Annotated[
+        int | None, Option(help="DnCNN: convolutions.", show_default="8")
+    ] = None,
+    width: Annotated[
+        int | None, Option(help="DnCNN: channels.", show_default="32")
+    ] = None,
 ) -> None:
     """Train or fine-tune the denoiser on a folder of images. Rerun the command to resume it."""
     from deepinv_dgec import training
 
+    options = dict(levels=levels, deviations=deviation, depth=depth, width=width)
+    given: dict[str, Any] = {k: v for k, v in options.items() if v is not None}
+    poster = None
+    if denoiser != "default":
+        poster = training.PosterDenoiser(denoiser, **given)
+    elif given:
+        raise ValueError(
+            "--levels, --deviation, --depth and --width describe a DnCNN. Choose one with --denoiser."
+        )
     training.train(
         folder,
         output,
+        denoiser=poster,
         steps=steps,
         batch_size=batch_size,
         learning_rate=learning_rate,

@@ -10,11 +10,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import nn
 
+from deepinv_dgec.models.dncnn import DnCNN
 from deepinv_dgec.models.subband_unet import SubbandUNet
 
 FORMAT_VERSION = 1
 DEFAULT_WEIGHTS = Path(__file__).with_name("corrcorr.safetensors")
-ARCHITECTURES: dict[str, type[nn.Module]] = {"SubbandUNet": SubbandUNet}
+ARCHITECTURES: dict[str, type[nn.Module]] = {"SubbandUNet": SubbandUNet, "DnCNN": DnCNN}
 _KEY = "deepinv_dgec"
 
 

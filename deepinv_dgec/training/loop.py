@@ -15,9 +15,10 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from deepinv_dgec.io.atomic import atomic_path
-from deepinv_dgec.models import CorrCorr, save_weights
+from deepinv_dgec.models import CorrCorr, DnCNN, save_weights
 from deepinv_dgec.training.dataset import load_split
 from deepinv_dgec.training.optimiser import Optimiser, mixed_precision
+from deepinv_dgec.training.poster_task import PosterDenoiser, PosterTask
 from deepinv_dgec.training.task import DefaultTask, Task
 
 CHECKPOINT_FORMAT = 1
@@ -28,6 +29,7 @@ def train(
     folder: str | Path,
     output: str | Path,
     *,
+    denoiser: PosterDenoiser | None = None,
     steps: int = 20000,
     batch_size: int = 8,
     learning_rate: float | None = None,
@@ -44,6 +46,7 @@ def train(
 
     :param str, pathlib.Path folder: images as npy, npz, NIfTI, DICOM, PNG or fastMRI files.
     :param str, pathlib.Path output: the ``.safetensors`` file to write. It must not exist.
+    :param PosterDenoiser denoiser: one of the poster's DnCNNs, to train instead of the default network.
     :param int steps: number of optimiser steps.
     :param int batch_size: patches per step.
     :param float learning_rate: the peak rate: by default 2e-3, or 5e-4 when fine-tuning.
@@ -61,6 +64,10 @@ def train(
         raise ValueError(
             "Steps and batch size must be at least 1, and the learning rate between 0 and 1."
         )
+    if denoiser and init == "default":
+        raise ValueError(
+            "The packaged weights are not a DnCNN's. Name a weight file, or train from the start."
+        )
     if output.suffix != ".safetensors":
         raise ValueError(f"The output must end in .safetensors, got {output}.")
     if output.exists():
@@ -72,9 +79,16 @@ def train(
 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        network = CorrCorr(pretrained=init, device=device).backbone
+        backbone = denoiser.build() if denoiser else None
+        network = CorrCorr(backbone, pretrained=init, device=device).backbone
     average = copy.deepcopy(network).requires_grad_(False)
-    task: Task = DefaultTask(training, validation, average, pretrained=init is not None)
+    task: Task
+    if denoiser:
+        task = PosterTask(training, validation, denoiser)
+    elif isinstance(network, DnCNN):
+        raise ValueError(f"{init} holds a DnCNN. Name its kind as the denoiser.")
+    else:
+        task = DefaultTask(training, validation, average, pretrained=init is not None)
     optimiser = Optimiser(network)
     held = task.validation_batch().to(device)
     settings = {
@@ -85,6 +99,8 @@ def train(
         "seed": seed,
         "slices": [len(training), len(validation)],
     }
+    if denoiser:
+        settings["denoiser"] = repr(denoiser)
     checkpoint = _Checkpoint(
         output.with_suffix(".checkpoint"),
         settings,
@@ -171,10 +187,11 @@ class _Checkpoint:
             raise ValueError(
                 f"{self.path} was written by a newer deepinv-dgec. Upgrade to resume it."
             )
-        for name, value in settings.items():
-            if self.settings[name] != value:
+        for name in settings | self.settings:
+            value, wanted = (s.get(name, "default") for s in (settings, self.settings))
+            if value != wanted:
                 raise ValueError(
-                    f"{self.path} holds a run with {name} {value}, not {self.settings[name]}. "
+                    f"{self.path} holds a run with {name} {value}, not {wanted}. "
                     "Repeat its options to resume it, or name another output."
                 )
         for name, part in self.parts.items():
