@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import timeit
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from benchmarks import rivals
@@ -14,7 +14,10 @@ from deepinv_dgec.scan import prepare
 
 def time_preparation(problems: Iterable[Problem]) -> list[Row]:
     """Seconds for each multi-coil problem, as the best of three runs."""
-    tools = {"prepare": prepare, "bart ecalib -m 1": rivals.ecalib}
+    tools: dict[str, Callable[..., object]] = {
+        "prepare": prepare,
+        "bart ecalib -m 1": rivals.ecalib,
+    }
     return [
         {
             "scan": p.name,

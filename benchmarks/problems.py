@@ -203,8 +203,7 @@ def files(folder: Path) -> Iterator[Problem]:
         with open_scan(folder / "files" / name) as scan:
             kspace = torch.tensor(scan.read(0)[0])
         # The files and their full scans were published in different units.
-        sampled = (full * (kspace != 0)).cdouble()
-        full = full * float(kspace.cdouble().norm() / sampled.norm())
+        full = full * (kspace.abs().sum() / full[kspace != 0].abs().sum())
         yield against_full_scan("files", name, "as stored", kspace, full)
         if find_mask(kspace).all():
             yield against_full_scan(

@@ -53,7 +53,7 @@ class Tuner:
 
     def __init__(self, cache: Path | None) -> None:
         self.cache = cache
-        self.latest = WEIGHTS.index(2e-3)
+        self.latest: dict[str, int] = {}
 
     def __call__(
         self, problem: Problem, method: str, run: Callable[[float], Tensor]
@@ -64,7 +64,10 @@ class Tuner:
 
         entry = self._entry(problem, method)
         known = json.loads(entry.read_text()) if entry and entry.exists() else None
-        best = WEIGHTS.index(known["weight"]) if known else self.latest
+        # A new problem starts from the best weight of the one before.
+        best = self.latest.get(method, WEIGHTS.index(2e-3))
+        if known:
+            best = WEIGHTS.index(known["weight"])
         # A score that has moved means that the method has changed, so search again.
         if not known or abs(result(best).psnr - known["psnr"]) > 0.02:
             best = climb(lambda index: result(index).psnr, best, len(WEIGHTS))
@@ -73,8 +76,9 @@ class Tuner:
                 entry.write_text(
                     json.dumps({"weight": WEIGHTS[best], "psnr": result(best).psnr})
                 )
-        # Far from the usual range the score is too flat to start the next walk from.
-        self.latest = min(max(best, WEIGHTS.index(2e-4)), WEIGHTS.index(2e-2))
+        self.latest[method] = max(
+            best, WEIGHTS.index(1e-5)
+        )  # below, scores are too flat
         return replace(result(best), setting=f"weight {WEIGHTS[best]:g}")
 
     def _entry(self, problem: Problem, method: str) -> Path | None:

@@ -12,17 +12,25 @@ from torch.nn.functional import interpolate, normalize
 _GRID = 56
 
 
-def _signal_kernels(
-    calibration: Tensor, kernel: tuple[int, int], threshold: float, sigma: float
-) -> Tensor:
-    """A basis ``[count, N, *kernel]`` of the k-space patches that the scan can hold."""
-    patches = calibration.unfold(1, kernel[0], 1).unfold(2, kernel[1], 1)
-    matrix = patches.permute(1, 2, 0, 3, 4).flatten(2).flatten(0, 1)
+def calibration_patches(calibration: Tensor, kernel_size: int = 6) -> Tensor:
+    """Every kernel-sized patch of an ``[N, h, w]`` block, as ``[count, N, rows, columns]``."""
+    rows, columns = (min(kernel_size, n // 3 + 1) for n in calibration.shape[1:])
+    return (
+        calibration.unfold(1, rows, 1)
+        .unfold(2, columns, 1)
+        .flatten(1, 2)
+        .transpose(0, 1)
+    )
+
+
+def _signal_kernels(patches: Tensor, threshold: float, sigma: float) -> Tensor:
+    """A basis of the patches that the scan can hold, in their own shape."""
+    matrix = patches.flatten(1)
     _, values, basis = torch.linalg.svd(matrix, full_matrices=False)
     noise_edge = math.sqrt(2) * sigma * sum(math.sqrt(n) for n in matrix.shape)
     # The cap keeps an overestimated sigma from cutting into the signal.
     cut = max(threshold * values[0], min(noise_edge, 0.05 * values[0]))
-    return basis[values > cut].unflatten(1, (len(calibration), *kernel))
+    return basis[values > cut].unflatten(1, patches.shape[1:])
 
 
 def _pixel_operators(kernels: Tensor, img_size: tuple[int, int]) -> Tensor:
@@ -130,9 +138,10 @@ def espirit_maps(
     scale = float(calibration.abs().max())
     if not 0 < scale < math.inf:
         raise ValueError("The calibration data is all zero, or holds NaN or infinity.")
-    height, width = (min(kernel_size, n // 3 + 1) for n in calibration.shape[1:])
-    scaled = (calibration / scale).to(torch.complex64)
-    kernels = _signal_kernels(scaled, (height, width), threshold, sigma / scale)
+    patches = calibration_patches(
+        (calibration / scale).to(torch.complex64), kernel_size
+    )
+    kernels = _signal_kernels(patches, threshold, sigma / scale)
     values, vectors = torch.linalg.eigh(_pixel_operators(kernels, img_size))
     values, vectors = values.flip(-1)[..., :n_sets], vectors.flip(-1)[..., :n_sets]
 

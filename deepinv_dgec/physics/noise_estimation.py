@@ -6,7 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool1d
 
-from deepinv_dgec.physics.whitening import sample_covariance
+from deepinv_dgec.physics.espirit import calibration_patches
+from deepinv_dgec.physics.whitening import (
+    mix_coils,
+    sample_covariance,
+    whitening_matrix,
+)
 
 
 def _distance(used: Tensor) -> Tensor:
@@ -52,15 +57,43 @@ def _quiet_samples(rows: Tensor) -> Tensor:
     return torch.cat(samples, 1)
 
 
+def _noise_share(rows: Tensor, covariance: Tensor) -> float:
+    """An upper bound on the share of a covariance that is noise, in its worst direction.
+
+    Other coils and neighbouring samples predict signal but not noise, so noise sets the
+    floor of the Hankel matrix's eigenvalues.
+    """
+    white = mix_coils(whitening_matrix(covariance), rows)
+    hankel = white.unfold(-1, 4, 2).movedim(-1, 1).flatten(0, 1).flatten(1)
+    aspect = hankel.shape[0] / hankel.shape[1]
+    if aspect > 0.25:
+        return 1.0
+    # For pure noise the lowest eigenvalue lies at the Marchenko-Pastur edge.
+    lowest = float(torch.linalg.eigvalsh(sample_covariance(hankel))[0])
+    return max(lowest, 0) / (1 - aspect**0.5) ** 2
+
+
 def _slice_covariance(kspace: Tensor, mask: Tensor) -> Tensor:
     # Zero padding may lie under the mask, and would read as no noise.
     measured = mask & (kspace != 0).any(0)
     if not measured.any():
         return kspace.new_zeros(len(kspace), len(kspace), dtype=torch.complex128)
     outer = _outer_samples(kspace, measured)
-    readouts = _outer_rows(kspace, measured), _outer_rows(kspace.mT, measured.mT)
-    candidates = [outer, *(_quiet_samples(r) for r in readouts if r is not None)]
-    return min(map(sample_covariance, candidates), key=lambda c: float(c.trace().real))
+    both = _outer_rows(kspace, measured), _outer_rows(kspace.mT, measured.mT)
+    readouts = [rows for rows in both if rows is not None]
+    candidates = [outer, *map(_quiet_samples, readouts)]
+    covariance = min(
+        map(sample_covariance, candidates), key=lambda c: float(c.trace().real)
+    )
+    if not covariance.any():
+        return covariance
+    share = min((_noise_share(rows, covariance) for rows in readouts), default=1.0)
+    if share < 0.1:
+        # Mostly signal, whose shape says nothing about the noise's.
+        return (
+            torch.eye(len(kspace)).to(covariance) * share * covariance.diagonal().mean()
+        )
+    return covariance
 
 
 def estimate_noise_covariance(kspace: Tensor, mask: Tensor) -> Tensor:
@@ -69,8 +102,9 @@ def estimate_noise_covariance(kspace: Tensor, mask: Tensor) -> Tensor:
 
     Signal can only inflate an estimate, so the result comes from the quieter of two
     sets: the outermost samples, and the emptiest readout positions of the outer lines.
-    Point masks allow only the first, which reads high on sharp, clean scans. Apodised
-    data reads low.
+    If the coils predict each other so well that even this must be mostly signal, the
+    result is white, at the level that remains. Point masks allow only the outermost
+    samples, which read high on sharp, clean scans. Apodised data reads low.
 
     :param torch.Tensor kspace: complex ``[B, N, H, W]``, with DC in the centre.
     :param torch.Tensor mask: boolean ``[B, H, W]`` or ``[1, H, W]``. Samples that are zero
@@ -80,6 +114,30 @@ def estimate_noise_covariance(kspace: Tensor, mask: Tensor) -> Tensor:
     masks = mask.bool().expand(len(kspace), *kspace.shape[-2:])
     pairs = zip(kspace.detach(), masks, strict=True)
     return torch.stack([_slice_covariance(*pair) for pair in pairs])
+
+
+def undo_apodisation(covariance: Tensor, calibration: Tensor) -> Tensor:
+    r"""
+    Raise a covariance from outer k-space if the centre is clearly noisier.
+
+    The centre's level is read from the small singular values of the calibration matrix.
+    They run to about three times the thermal noise on raw scans, so only more counts.
+
+    :param torch.Tensor covariance: ``[N, N]``, for at least two coils.
+    :param torch.Tensor calibration: a fully sampled central block ``[N, h, w]``.
+    """
+    if not covariance.any():
+        return covariance
+    white = mix_coils(whitening_matrix(covariance)[-8:], calibration)
+    generator = torch.Generator().manual_seed(0)
+    unit = torch.randn(white.shape, dtype=white.dtype, generator=generator)
+    floor, expected = (
+        float(torch.linalg.svdvals(calibration_patches(x).flatten(1)).quantile(0.1))
+        for x in (white, unit)
+    )
+    if len(white) < 2 or floor < 3 * expected:
+        return covariance
+    return covariance * (floor / expected / 1.5) ** 2
 
 
 def estimate_sigma(kspace: Tensor, mask: Tensor) -> Tensor:

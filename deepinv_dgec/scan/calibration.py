@@ -11,7 +11,10 @@ from scipy.ndimage import binary_fill_holes
 from torch import Tensor
 
 from deepinv_dgec.physics.espirit import espirit_maps, orthonormalize
-from deepinv_dgec.physics.noise_estimation import estimate_noise_covariance
+from deepinv_dgec.physics.noise_estimation import (
+    estimate_noise_covariance,
+    undo_apodisation,
+)
 from deepinv_dgec.physics.whitening import (
     mix_coils,
     sample_covariance,
@@ -29,8 +32,11 @@ MIN_CALIBRATION = 7
 
 # Map errors are not shaped like thermal noise, so whitening stops short of complete.
 _RIDGE = 0.3
-# Half ESPIRiT's usual threshold: a narrow block needs the weak kernels to show a wrap.
-_THRESHOLD = 0.01
+# Above this SNR (40 dB) map errors outweigh the noise, and whitening fades out.
+_CLEAN = 1e4
+# ESPIRiT's threshold for ordinary and for clean scans. The usual 0.02 misses a wrap in a
+# narrow block.
+_THRESHOLDS = 0.01, 0.004
 # Least eigenvalue of a pixel that a set of maps covers.
 _CROP = 0.9
 # A second set is kept if it holds this much of the first one's energy, above the noise.
@@ -56,7 +62,14 @@ def _level(covariance: Tensor) -> float:
     return math.sqrt(max(float(covariance.diagonal().real.mean()), 0) / 2)
 
 
-def _noise(scan: Slice) -> tuple[Tensor, dict[str, Any]]:
+def _snr(kspace: Tensor, covariance: Tensor) -> float:
+    """Mean power of a sample over that of its noise, at most 120 dB."""
+    peak = float(kspace.abs().max())
+    signal = float(power(kspace / peak).mean())
+    return signal / max(2 * (_level(covariance) / peak) ** 2, 1e-12 * signal)
+
+
+def _noise(scan: Slice) -> tuple[Tensor, str]:
     """The noise covariance and where it came from."""
     white = torch.eye(len(scan.kspace), dtype=torch.complex128, device=scan.mask.device)
     if scan.covariance is not None:
@@ -68,14 +81,14 @@ def _noise(scan: Slice) -> tuple[Tensor, dict[str, Any]]:
         source = "estimated"
     if scan.sigma is not None:
         covariance = covariance * (scan.sigma / _level(covariance)) ** 2
-    return covariance, {"noise": source, "sigma": _level(covariance)}
+    return covariance, source
 
 
-def _mixer(covariance: Tensor, signal: Tensor) -> tuple[Tensor, Tensor]:
+def _mixer(covariance: Tensor, signal: Tensor, snr: float) -> tuple[Tensor, Tensor]:
     """A matrix of norm 1 that whitens and compresses, and its way back to the coils."""
     whitener = torch.eye(len(covariance)).to(covariance)
     if _level(covariance) > 0:
-        whitener = whitening_matrix(covariance, _RIDGE)
+        whitener = whitening_matrix(covariance, _RIDGE + snr / _CLEAN)
     whitener = whitener / torch.linalg.matrix_norm(whitener, 2)
     strongest = torch.linalg.eigh(sample_covariance(mix_coils(whitener, signal)))[1]
     strongest = strongest.flip(1)[:, :VIRTUAL_COILS]
@@ -86,13 +99,14 @@ def _mixer(covariance: Tensor, signal: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _estimate_maps(
-    block: Tensor, size: tuple[int, int], sigma: float, sets: int | None
+    block: Tensor, size: tuple[int, int], sigma: float, snr: float, sets: int | None
 ) -> tuple[Tensor, Tensor]:
     """Maps ``[S, M, H, W]`` of whitened coils, and the pixels ``[S, H, W]`` that each covers."""
     peak = float(block.abs().max())
     block, sigma = block / peak, sigma / peak
+    threshold = _THRESHOLDS[snr > _CLEAN]
     maps, eigenvalues = espirit_maps(
-        block, size, n_sets=sets or 2, threshold=_THRESHOLD, sigma=sigma
+        block, size, n_sets=sets or 2, threshold=threshold, sigma=sigma
     )
     support = eigenvalues > _CROP
 
@@ -107,14 +121,15 @@ def _estimate_maps(
         first, second = (power((maps.conj() * images).sum(1)) * support).sum((1, 2))
         noise = 2 * sigma**2 * len(block) * power(taper).sum()
         if second < _WRAP * first + noise:
-            maps, _ = espirit_maps(block, size, threshold=_THRESHOLD, sigma=sigma)
+            maps, _ = espirit_maps(block, size, threshold=threshold, sigma=sigma)
     return maps, support[: len(maps)]
 
 
 def calibrate(scan: Slice, sets: int | None = None) -> Calibration:
     """Estimate whatever a non-empty slice was not given. ``sets=None`` detects a wrap."""
     coils, height, width = scan.kspace.shape
-    covariance, report = _noise(scan)
+    covariance, source = _noise(scan)
+    report: dict[str, Any] = {}
     given = scan.maps
     if given is None and coils == 1:
         given = torch.ones_like(scan.kspace)[None]
@@ -130,16 +145,21 @@ def calibrate(scan: Slice, sets: int | None = None) -> Calibration:
                 "coil_maps from a separate calibration scan."
             )
         report["calibration"] = [[axis.start, axis.stop] for axis in region]
-    mixer, back = _mixer(covariance, signal)
+        if source == "estimated":
+            covariance = undo_apodisation(covariance, signal)
+    snr = _snr(scan.kspace, covariance)
+    mixer, back = _mixer(covariance, signal, snr)
     sigma = _level(mixer @ covariance @ mixer.mH)
     maps = given
     if maps is None:
         maps, support = _estimate_maps(
-            mix_coils(mixer, signal), (height, width), sigma, sets
+            mix_coils(mixer, signal), (height, width), sigma, snr, sets
         )
         # Unit norm in the scanner's coils gives the image their root-sum-of-squares shading.
         maps = orthonormalize(mix_coils(back, maps)) * support[:, None]
     report |= {
+        "noise": source,
+        "sigma": _level(covariance),
         "coils": coils,
         "virtual_coils": len(mixer),
         "coil_maps": "given"

@@ -7,6 +7,7 @@ from deepinv_dgec.physics import (
     LineMaskGenerator,
     PointMaskGenerator,
     biot_savart_maps,
+    birdcage_maps,
     estimate_noise_covariance,
     estimate_sigma,
 )
@@ -55,3 +56,11 @@ def test_covariance_of_correlated_coils():
     truth = 2 * mixing @ mixing.mH
     error = estimate_noise_covariance(kspace, FULL)[0] - truth
     assert torch.linalg.matrix_norm(error) < 0.15 * torch.linalg.matrix_norm(truth)
+
+
+def test_an_object_that_fills_the_image_does_not_shape_the_covariance():
+    texture = NOISE[:, :1].flip(-1).real
+    kspace = fft2c(birdcage_maps(4, (128, 128))[..., :1, :] * texture) + 1e-3 * NOISE
+    covariance = estimate_noise_covariance(kspace, FULL)[0].abs()
+    assert torch.equal(covariance, covariance[0, 0] * torch.eye(4).double())
+    assert 1e-3 / 3 < (covariance[0, 0] / 2).sqrt() < kspace.std() / 10

@@ -1,10 +1,13 @@
 """Every way of passing a scan gives the same image, or a refusal that says why."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
 
 from deepinv_dgec import prepare, reconstruct
+from deepinv_dgec.scan.inputs import Scan
 from deepinv_dgec.tensors import ifft2c
 
 
@@ -102,3 +105,13 @@ def test_noise_as_samples_or_covariance(phantom):
     )
     for other in others:
         torch.testing.assert_close(other, first, atol=1e-4, rtol=1e-4)
+
+
+def test_a_volume_is_converted_one_slice_at_a_time(phantom):
+    kspace = phantom(32, 32, coils=2).kspace.numpy().astype(np.complex128)
+    volume = np.broadcast_to(kspace, (40, *kspace.shape))
+    tracemalloc.start()
+    Scan(volume, None, None, None, None, torch.device("cpu"))[39]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < volume.nbytes / 8

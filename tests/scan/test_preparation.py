@@ -7,6 +7,7 @@ from torch.nn.functional import pad
 
 from deepinv_dgec import prepare, reconstruct
 from deepinv_dgec.physics import MultiSetMRI, mix_coils
+from deepinv_dgec.physics.masks import kspace_radius
 from deepinv_dgec.scan import zero_filled
 from deepinv_dgec.tensors import fft2c, to_channels, to_complex
 
@@ -160,3 +161,24 @@ def test_noise_is_not_taken_for_a_wrap(phantom):
 def test_a_slice_of_pure_noise_is_not_an_error(phantom, sense):
     scan = phantom()
     assert reconstruct(scan.noise * scan.lines(), model=sense).image.isfinite().all()
+
+
+def test_whitening_does_not_harm_a_sharp_clean_scan(phantom, sense):
+    scan = phantom(coils=8, sigma=1e-5, radius=2)
+    truth = scan.image * (1 + 0.2 * scan.noise[0].real.flip(0))
+    kspace = scan.measure(truth) * scan.lines(2, 24)
+    estimated, white = (
+        scan.error(reconstruct(kspace, sigma=sigma, model=sense).image, truth)
+        for sigma in (None, 1e-5)
+    )
+    assert estimated < min(1.1 * white, 0.01)
+
+
+def test_apodised_noise_is_read_at_the_centre(phantom, sense):
+    scan = phantom(96, 96, sigma=0.02)
+    window = torch.sigmoid((0.7 - kspace_radius(96, 96)) / 0.06)
+    (report,) = reconstruct(
+        scan.kspace * window * scan.lines(2, 24), model=sense
+    ).report
+    assert 0.01 < report["sigma"] < 0.03
+    assert report["sets"] == 1
