@@ -116,9 +116,9 @@ def estimate_noise_covariance(kspace: Tensor, mask: Tensor) -> Tensor:
     return torch.stack([_slice_covariance(*pair) for pair in pairs])
 
 
-def undo_apodisation(covariance: Tensor, calibration: Tensor) -> Tensor:
+def raise_to_centre(covariance: Tensor, calibration: Tensor) -> Tensor:
     r"""
-    Raise a covariance from outer k-space if the centre is clearly noisier.
+    Scale a covariance up if the centre of k-space is clearly noisier; else return it.
 
     The centre's level is read from the small singular values of the calibration matrix.
     They run to about three times the thermal noise on raw scans, so only more counts.
@@ -137,7 +137,8 @@ def undo_apodisation(covariance: Tensor, calibration: Tensor) -> Tensor:
     )
     if len(white) < 2 or floor < 3 * expected:
         return covariance
-    return covariance * (floor / expected / 1.5) ** 2
+    # On raw scans the centre reads a little high, by what smooth maps cannot model.
+    return covariance * (floor / expected / 1.25) ** 2
 
 
 def estimate_sigma(kspace: Tensor, mask: Tensor) -> Tensor:

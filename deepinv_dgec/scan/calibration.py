@@ -13,7 +13,7 @@ from torch import Tensor
 from deepinv_dgec.physics.espirit import espirit_maps, orthonormalize
 from deepinv_dgec.physics.noise_estimation import (
     estimate_noise_covariance,
-    undo_apodisation,
+    raise_to_centre,
 )
 from deepinv_dgec.physics.whitening import (
     mix_coils,
@@ -128,7 +128,8 @@ def _estimate_maps(
 def calibrate(scan: Slice, sets: int | None = None) -> Calibration:
     """Estimate whatever a non-empty slice was not given. ``sets=None`` detects a wrap."""
     coils, height, width = scan.kspace.shape
-    covariance, source = _noise(scan)
+    stated, source = _noise(scan)
+    covariance = stated
     report: dict[str, Any] = {}
     given = scan.maps
     if given is None and coils == 1:
@@ -145,20 +146,23 @@ def calibrate(scan: Slice, sets: int | None = None) -> Calibration:
                 "coil_maps from a separate calibration scan."
             )
         report["calibration"] = [[axis.start, axis.stop] for axis in region]
-        if source == "estimated":
-            covariance = undo_apodisation(covariance, signal)
+        # Apodised edges and noise scans in other units read low, and maps fitted to
+        # noise give an aliased image.
+        covariance = raise_to_centre(covariance, signal)
     snr = _snr(scan.kspace, covariance)
     mixer, back = _mixer(covariance, signal, snr)
-    sigma = _level(mixer @ covariance @ mixer.mH)
     maps = given
     if maps is None:
+        sigma = _level(mixer @ covariance @ mixer.mH)
         maps, support = _estimate_maps(
             mix_coils(mixer, signal), (height, width), sigma, snr, sets
         )
         # Unit norm in the scanner's coils gives the image their root-sum-of-squares shading.
         maps = orthonormalize(mix_coils(back, maps)) * support[:, None]
+    if scan.sigma is not None:  # The caller's own figure is what the model is told.
+        covariance = stated
     report |= {
-        "noise": source,
+        "noise": source if covariance is stated else f"{source}, raised",
         "sigma": _level(covariance),
         "coils": coils,
         "virtual_coils": len(mixer),
@@ -169,4 +173,4 @@ def calibrate(scan: Slice, sets: int | None = None) -> Calibration:
         else "none",
         "sets": len(maps),
     }
-    return Calibration(mixer, sigma, maps, report)
+    return Calibration(mixer, _level(mixer @ covariance @ mixer.mH), maps, report)

@@ -182,3 +182,17 @@ def test_apodised_noise_is_read_at_the_centre(phantom, sense):
     ).report
     assert 0.01 < report["sigma"] < 0.03
     assert report["sets"] == 1
+
+
+@pytest.mark.parametrize("name", ["noise", "sigma"])
+def test_an_understated_noise_level_does_not_spoil_the_maps(phantom, sense, name):
+    scan = phantom(sigma=0.1, coils=4)
+    kspace = scan.kspace * scan.lines(2, 24)
+    understated = {"noise": 1e-4 * scan.noise, "sigma": 1e-4}[name]
+    result = reconstruct(kspace, model=sense, **{name: understated})
+    assert scan.error(result.image) < 1.2 * scan.error(
+        reconstruct(kspace, model=sense).image
+    )
+    source, sigma = {"noise": ("given, raised", 0.1), "sigma": ("given", 1e-4)}[name]
+    assert result.report[0]["noise"] == source
+    assert result.report[0]["sigma"] == pytest.approx(sigma, rel=0.3)
