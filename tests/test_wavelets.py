@@ -40,7 +40,9 @@ def test_gradient_is_the_inverse(wavelet, levels, device, rng):
 @pytest.mark.parametrize("wavelet, levels", TRANSFORMS)
 def test_spectra_are_those_of_the_basis_functions(wavelet, levels):
     transform = WaveletTransform(wavelet, levels)
-    for index, (rows, columns) in enumerate(zip(*transform.spectra((32, 48)), strict=True)):
+    for index, (rows, columns) in enumerate(
+        zip(*transform.spectra((32, 48)), strict=True)
+    ):
         coefficients = torch.zeros(32, 48)
         band = transform.subbands(coefficients)[index]
         band[0, 0] = 1
@@ -52,7 +54,9 @@ def test_spectra_are_those_of_the_basis_functions(wavelet, levels):
 def test_expand_inverts_subband_mean():
     transform = WaveletTransform()
     values = torch.arange(26.0).view(2, 13)
-    assert torch.equal(transform.subband_mean(transform.expand(values, (30, 40))), values)
+    assert torch.equal(
+        transform.subband_mean(transform.expand(values, (30, 40))), values
+    )
 
 
 def test_spread_is_the_diagonal_of_the_pixel_covariance():

@@ -72,11 +72,17 @@ class LinearStage:
             operator, residual, start, preconditioner, steps
         )
 
-        mean, response = encoding.analyse(prior + self.correction)
+        self._solutions = prior + self.correction
+        mean, response = encoding.analyse(self._solutions)
         if encoding.support is not None or probe.shape != prior.shape[1:]:
             probe = encoding.analyse(prior[1])
         alpha = divergence(probe, response, encoding).clamp(0, MAX_ALPHA)
         return Estimate(mean, alpha, twin=(probe, response))
+
+    def refit_noise(self) -> None:
+        """Correct the noise model from the residuals of the last call."""
+        if (noise := self.encoding.refit_noise(self._solutions)) is not None:
+            self.noise = noise
 
     def _local_variance(self, variance: Tensor, profile: Tensor | None) -> Tensor:
         """Spread each subband's variance over its coefficients, as the real error is spread."""

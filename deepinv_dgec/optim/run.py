@@ -24,11 +24,16 @@ class Schedule:
     #: Conjugate-gradient steps per iteration.
     cg_steps: int = 5
     #: Share of each proposal that is taken.
-    step: float = 0.7
+    step: float = 0.75
     #: Share of the previous move that is repeated.
-    momentum: float = 0.2
-    #: The step of a subband is at most this times :math:`1 - \alpha`.
-    cap: float = 100.0
+    momentum: float = 0.15
+    #: The step of a subband is at most this times :math:`1 - \alpha`. Larger steps overshoot wherever the
+    #: denoiser's local gain is far from its subband's mean, and the image then oscillates.
+    cap: float = 3.0
+    #: Factor on the steps of an image whose change has grown. They recover by a tenth per iteration.
+    brake: float = 0.6
+    #: The iterations, counted from 0, that first correct the noise model.
+    refits: tuple[int, ...] = (3, 4, 6)
     #: Stop once an iteration's squared change is below this share of the predicted squared error.
     tolerance: float = 0.01
     #: An image has diverged once the gap between the two stages is this many times its least value.
@@ -89,6 +94,7 @@ class Run:
         self.error = self._best_error = torch.full_like(encoding.occupancy, torch.nan)
         self._least_gap = _total(power(self.estimate)) / schedule.growth
         self._has_best = torch.zeros_like(self._least_gap, dtype=torch.bool)
+        self._pace = self._change = torch.ones_like(self._least_gap)
         #: Per image: whether it is finished, its iterations, and how often it diverged.
         self.done = self._least_gap == 0
         self.iterations = torch.zeros_like(self.done, dtype=torch.long)
@@ -97,6 +103,8 @@ class Run:
     def advance(self, early_stop: bool) -> Round:
         """Run one iteration."""
         encoding, schedule = self.encoding, self.schedule
+        if self.iteration in schedule.refits:
+            self.linear.refit_noise()
         result = gec_round(self.message, self.linear, self.denoising, encoding)
         estimate, error = result.second.mean, result.second.error
         if error is None:
@@ -109,7 +117,7 @@ class Run:
         gap = _total(power(estimate - result.first.mean))
         limit = schedule.growth * self._least_gap
         healthy = (gap <= limit) & result.proposal.variance.isfinite().flatten(1).all(1)
-        gap = gap.maximum(0.05 * _total(error))
+        gap = gap.maximum(0.2 * _total(error))
         accepted, diverged = active & healthy, active & ~healthy
         best = accepted & ((gap <= self._least_gap) | ~self._has_best)
         change = _total(power(estimate - self.estimate))
@@ -130,6 +138,12 @@ class Run:
         self.done |= self.restarts >= schedule.max_restarts
         if early_stop and self.iteration >= 2:
             self.done |= accepted & (change <= schedule.tolerance * _total(error))
+        if self.iteration >= 2:
+            grown = (change > 1.2 * self._change) & (change > 1e-3 * _total(error))
+            self._pace = (self._pace * torch.where(grown, schedule.brake, 1.1)).clamp(
+                0.2, 1
+            )
+        self._change = change
         self._move(result, accepted)
         self.iteration += 1
         return result
@@ -138,15 +152,11 @@ class Run:
         """Take a damped step, or go back to the best message so far."""
         schedule, old = self.schedule, self.message
         alpha = result.first.alpha.maximum(result.second.alpha)
-        step = (schedule.cap * (1 - alpha)).clamp(max=schedule.step)
-        if self.iteration == 0:
-            step = torch.ones_like(step)
-        new = damp(
-            old,
-            result.proposal,
-            step * 0.5 ** self.restarts[:, None, None],
-            self.encoding,
+        step = (schedule.cap * (1 - alpha)).clamp(
+            max=schedule.step if self.iteration else 1
         )
+        pace = self._pace * 0.5**self.restarts
+        new = damp(old, result.proposal, step * pace[:, None, None], self.encoding)
         if self.iteration >= 2:
             momentum = per_image(schedule.momentum * (self.restarts == 0))
             new = replace(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 from deepinv.physics import MRI, LinearPhysics, MultiCoilMRI
 from torch import Tensor
@@ -9,6 +11,7 @@ from torch import Tensor
 from deepinv_dgec.physics.encoding import Encoding, check_measurements, peak, per_image
 from deepinv_dgec.physics.multiset import MultiSetMRI
 from deepinv_dgec.physics.noise_estimation import estimate_sigma
+from deepinv_dgec.physics.noise_rings import NoiseRings
 from deepinv_dgec.tensors import ifft2c, power, to_complex
 from deepinv_dgec.wavelets import WaveletTransform
 
@@ -70,26 +73,19 @@ class CartesianEncoding(Encoding):
         gain = peak(mask)
         mask = mask / gain[:, None, None]
         self._mask = torch.fft.ifftshift(mask, (-2, -1))[:, None]
-        self.spectrum = self._mask.square()
-        self._dims = [
-            dim
-            for dim in (-2, -1)
-            if (self.spectrum != self.spectrum.narrow(dim, 0, 1)).any()
-        ] or [-1]
-        self._weights = self.spectrum.to(torch.complex64)
-
-        self._maps = None
+        self._maps: Tensor | None = None
         if maps is not None:
             gain = gain * self._set_maps(maps)
-        kspace = kspace * mask[:, None]
-        data_unit = peak(kspace)
-        adjoint = self._combine(
-            ifft2c((kspace / per_image(data_unit)).to(torch.complex64))
-        )
-        data_unit = data_unit * (image_unit := peak(adjoint))
+        self._set_weights(self._mask)
+
+        data_unit = peak(kspace := kspace * mask[:, None])
+        coils = ifft2c((kspace / per_image(data_unit)).to(torch.complex64))
+        image_unit = peak(adjoint := self._combine(coils))
         self.adjoint = adjoint / per_image(image_unit)
-        self.scale = data_unit / gain
-        self._finish(sigma, data_unit)
+        self._coil_images = coils / per_image(image_unit)
+        self.scale = data_unit * image_unit / gain
+        self._finish(sigma, data_unit * image_unit)
+        self._rings = NoiseRings(self._mask[:, 0] != 0, kspace.shape[1])
 
     def _set_maps(self, maps: Tensor) -> Tensor:
         """Store the maps with an rms norm of one over their support, and return the factor taken out."""
@@ -106,46 +102,89 @@ class CartesianEncoding(Encoding):
         self._conjugate_maps = self._maps.conj().resolve_conj()
         if not inside.all():
             self.support = inside.to(torch.complex64)
-        # The mask, correlated with the maps' summed power spectrum.
         spread = power(torch.fft.fft2(self._maps)).sum(2)
         spread = spread / spread.sum((-2, -1), keepdim=True).clamp_min(1e-20)
-        product = torch.fft.rfft2(self.spectrum) * torch.fft.rfft2(spread).conj()
-        self.spectrum = torch.fft.irfft2(product, spread.shape[-2:]).clamp_min(0)
+        self._spread = torch.fft.rfft2(spread).conj()
         return largest * norm
 
-    def _combine(self, coils: Tensor, group: slice = slice(None)) -> Tensor:
-        if self._maps is None:
-            return coils
-        return (self._conjugate_maps[:, :, group] * coils.unsqueeze(-4)).sum(-3)
+    def _set_weights(self, amplitudes: Tensor) -> None:
+        """Weigh each sample by the square of ``amplitudes``, ``[B,1,H,W]``."""
+        self._amplitudes = amplitudes
+        self.spectrum = weights = amplitudes.square()
+        varies = [d for d in (-2, -1) if (weights != weights.narrow(d, 0, 1)).any()]
+        self._dims = varies or [-1]
+        self._weights = weights.to(torch.complex64)
+        if self._maps is not None:
+            # The weights, correlated with the maps' summed power spectrum.
+            product = torch.fft.rfft2(weights) * self._spread
+            self.spectrum = torch.fft.irfft2(product, weights.shape[-2:]).clamp_min(0)
 
-    def _filter(self, coils: Tensor) -> Tensor:
-        # A circular convolution commutes with the FFT shifts, so they cancel.
-        kspace = torch.fft.fftn(coils, dim=self._dims).mul_(self._weights)
-        return torch.fft.ifftn(kspace, dim=self._dims)
-
-    def normal(self, x: Tensor) -> Tensor:
-        """Return :math:`A^H A x`."""
+    def _coil_groups(self, x: Tensor) -> Iterator[tuple[int, Tensor]]:
+        """The coil images of ``x``, a few at a time, each group with the number of its first coil."""
         if self._maps is None:
-            return self._filter(x)
+            yield 0, x
+            return
         n_coils = self._maps.shape[2]
         step = n_coils if x.is_cuda else max(1, _GROUP_PIXELS // x.numel())
-        total = torch.zeros_like(x)
         for first in range(0, n_coils, step):
             maps = self._maps[:, :, first : first + step]
             coils = maps[:, 0] * x[..., :1, :, :]
             for index in range(1, maps.shape[1]):
                 coils.addcmul_(maps[:, index], x[..., index : index + 1, :, :])
-            for coil, image in enumerate(self._filter(coils).split(1, -3), first):
+            yield first, coils
+
+    def _combine(self, coils: Tensor) -> Tensor:
+        if self._maps is None:
+            return coils
+        return (self._conjugate_maps * coils.unsqueeze(-4)).sum(-3)
+
+    def normal(self, x: Tensor) -> Tensor:
+        """Return :math:`A^H A x`."""
+        total = torch.zeros_like(x)
+        for first, coils in self._coil_groups(x):
+            # A circular convolution commutes with the FFT shifts, so they cancel.
+            kspace = torch.fft.fftn(coils, dim=self._dims).mul_(self._weights)
+            coils = torch.fft.ifftn(kspace, dim=self._dims)
+            if self._maps is None:
+                return coils
+            for coil, image in enumerate(coils.split(1, -3), first):
                 total.addcmul_(self._conjugate_maps[:, :, coil], image)
         return total
 
     def adjoint_noise(self, generator: torch.Generator) -> Tensor:
         """Return :math:`A^H w` for a draw :math:`w` of unit variance, the same for each image."""
-        n_coils = 1 if self._maps is None else self._maps.shape[2]
-        noise = torch.randn(
-            (n_coils, *self.img_size),
+        self._noise = torch.randn(
+            self._coil_images.shape[1:],
             dtype=torch.complex64,
             device=generator.device,
             generator=generator,
         )
-        return self._combine(torch.fft.ifft2(self._mask * noise, norm="ortho"))
+        return self._back_project(self._noise)
+
+    def _back_project(self, kspace: Tensor) -> Tensor:
+        return self._combine(torch.fft.ifft2(self._amplitudes * kspace, norm="ortho"))
+
+    def refit_noise(self, images: Tensor) -> Tensor | None:
+        """Learn the noise level of each ring of k-space: see :meth:`Encoding.refit_noise`."""
+        # One coil has no more samples than unknowns, so its residual says nothing about the noise.
+        if self._maps is None or self._maps.shape[2] == 1:
+            return None
+        sampled = self._mask != 0
+        mask, amplitudes = (
+            torch.where(sampled, m, 1) for m in (self._mask, self._amplitudes)
+        )
+        level = per_image(self.noise_variance.sqrt())
+        data = torch.fft.fft2(self._coil_images, norm="ortho") / mask.square()
+        both = torch.stack([data, self._noise * (level / amplitudes)])
+        residuals = torch.zeros_like(images.real[:, :, 0])
+        for first, coils in self._coil_groups(images):
+            measured = both[:, :, first : first + coils.shape[2]]
+            residuals += power(torch.fft.fft2(coils, norm="ortho").sub_(measured)).sum(
+                2
+            )
+        factors = self._rings.update(*(residuals * (self._mask / level)[:, 0].square()))
+        if factors is None:
+            return None
+        self._set_weights(self._mask * factors[:, None].rsqrt())
+        self.adjoint = self._back_project(self._amplitudes * data)
+        return self._back_project(self._noise)

@@ -79,6 +79,16 @@ class Encoding(ABC):
     def adjoint_noise(self, generator: torch.Generator) -> Tensor:
         """Return :math:`A^H w` for a draw :math:`w` of unit variance, the same for each image."""
 
+    def refit_noise(self, images: Tensor) -> Tensor | None:
+        """
+        Reweigh the samples if their residual shows that the noise level is wrong. Only Cartesian MRI does so.
+
+        :param torch.Tensor images: a stack of two linear estimates: one from the data, and one from the last
+            draw of :meth:`adjoint_noise` at the present noise level, whose residual is the one to expect.
+        :return: that draw's new back-projection, or ``None`` if nothing has changed.
+        """
+        return None
+
     def _finish(self, sigma: float | Tensor, data_unit: Tensor) -> None:
         """Set the noise level from the user's, and what follows from the support."""
         sigma = torch.as_tensor(sigma, device=self.scale.device).flatten()

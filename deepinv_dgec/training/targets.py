@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 
 import numpy as np
@@ -62,6 +63,16 @@ def _phantom(magnitude: Tensor, rng: np.random.Generator) -> Tensor:
     return steps[0] * rng.uniform(0.3, 1) + steps[1] * rng.uniform(-0.3, 0.5)
 
 
+def _with_fat(magnitude: Tensor, rng: np.random.Generator) -> Tensor:
+    """Treat the brighter tissue as fat, which has a phase of its own and is shifted along the readout."""
+    smooth = _blur(magnitude, 3)
+    level = smooth[::4, ::4].quantile(rng.uniform(0.4, 0.9))
+    drift = rng.uniform(0, 0.2) * smooth_field(rng, len(magnitude), 40)
+    fat = magnitude * torch.sigmoid((smooth + drift - level) * log_uniform(rng, 15, 80))
+    shifted = fat.roll(int(rng.choice([0, 0, 1, 2])), int(rng.integers(2)))
+    return magnitude - fat + shifted * cmath.exp(1j * rng.uniform(-math.pi, math.pi))
+
+
 def draw_target(
     image: Tensor, size: int, rng: np.random.Generator, real: bool = False
 ) -> Tensor:
@@ -92,13 +103,12 @@ def draw_target(
     if raw and not image.is_complex():
         length = log_uniform(rng, 3, 30)
         phase += (
-            log_uniform(rng, 0.002, 0.03) * length * smooth_field(rng, span, length)
+            log_uniform(rng, 0.002, 0.05) * length * smooth_field(rng, span, length)
         )
-        # Tissues differ in phase, fat most of all.
+        # Tissues differ in phase.
         phase += rng.normal(0, 0.3) * magnitude
-        if rng.random() < 0.3:
-            bright = (_blur(magnitude, 3) - rng.uniform(0.3, 0.9)) * 15
-            phase += rng.normal(0, 1) * torch.sigmoid(bright)
+        if rng.random() < 0.4:
+            x = _with_fat(x, rng)
         # A dark background is noise, whose phase is not smooth.
         jitter = log_uniform(rng, 0.002, 0.03) / (magnitude + 1e-4)
         phase += jitter.clamp(max=2) * normal(rng, span, span)

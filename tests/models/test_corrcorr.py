@@ -35,7 +35,10 @@ def test_draws_are_fresh_in_training_and_fixed_in_evaluation():
 
 
 @pytest.mark.parametrize("channels", [1, 2])
-@pytest.mark.parametrize("sigma", [0.08, torch.tensor(0.08), torch.tensor([0.08]), torch.full((1, 1, 1, 1), 0.08)])
+@pytest.mark.parametrize(
+    "sigma",
+    [0.08, torch.tensor(0.08), torch.tensor([0.08]), torch.full((1, 1, 1, 1), 0.08)],
+)
 def test_removes_white_noise(head, channels, sigma):
     x = head((93, 101))
     x = x if channels == 2 else x.norm(dim=1, keepdim=True)
@@ -55,7 +58,9 @@ def test_knowing_the_colour_beats_assuming_white(head):
 @pytest.mark.parametrize("scale", [1e-12, 1e13])
 def test_scale_equivariance(head, scale):
     x, denoiser = head((48, 48)), CorrCorr()
-    torch.testing.assert_close(denoiser(x * scale, 0.05 * scale) / scale, denoiser(x, 0.05), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        denoiser(x * scale, 0.05 * scale) / scale, denoiser(x, 0.05), atol=1e-4, rtol=0
+    )
 
 
 def test_no_noise_and_no_image(head):
@@ -81,7 +86,11 @@ def test_serves_deepinv_pnp(scan, psnr):
     [
         (torch.zeros(1, 2, 16, 16), {}, "either sigma or noise"),
         (torch.zeros(1, 2, 16, 16), {"noise": torch.zeros(1, 2, 8, 8)}, "shape"),
-        (torch.zeros(1, 1, 16, 16, dtype=torch.complex64), {"sigma": 1}, "two channels"),
+        (
+            torch.zeros(1, 1, 16, 16, dtype=torch.complex64),
+            {"sigma": 1},
+            "two channels",
+        ),
         (torch.zeros(1, 3, 16, 16), {"sigma": 1}, "1 or 2 channels"),
     ],
 )

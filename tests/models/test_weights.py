@@ -14,13 +14,18 @@ def test_file_describes_its_network(tmp_path):
     save_weights(network, tmp_path / "w.safetensors")
     loaded = CorrCorr(pretrained=tmp_path / "w.safetensors").backbone
     assert loaded.config == network.config
-    torch.testing.assert_close(loaded.state_dict(), network.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(
+        loaded.state_dict(), network.state_dict(), rtol=0, atol=0
+    )
 
 
 def test_own_backbone(tmp_path):
     network, path = torch.nn.Conv2d(4, 2, 3), tmp_path / "w.safetensors"
     save_weights(network, path)
-    assert torch.equal(CorrCorr(torch.nn.Conv2d(4, 2, 3), pretrained=path).backbone.weight, network.weight)
+    assert torch.equal(
+        CorrCorr(torch.nn.Conv2d(4, 2, 3), pretrained=path).backbone.weight,
+        network.weight,
+    )
     with pytest.raises(ValueError, match="pass it as backbone"):
         CorrCorr(pretrained=path)
     with pytest.raises(ValueError, match="does not fit"):

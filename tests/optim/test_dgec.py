@@ -30,7 +30,9 @@ def test_beats_zero_filling(scan, psnr, coils, sampling, acceleration, size, mar
     assert psnr(DGEC()(y, physics), x) > psnr(physics.A_adjoint(y), x) + margin
 
 
-@pytest.mark.parametrize("sampling, acceleration", [("lines", 4), ("equispaced", 3), ("points", 16)])
+@pytest.mark.parametrize(
+    "sampling, acceleration", [("lines", 4), ("equispaced", 3), ("points", 16)]
+)
 def test_long_runs_do_not_drift(scan, psnr, sampling, acceleration):
     x, y, physics = scan(1, sampling, acceleration)
     default = psnr(DGEC()(y, physics), x)
@@ -45,13 +47,20 @@ def test_units_do_not_matter(scan, data, maps, known):
 
     def run(data, maps):
         sigma = physics.noise_model.sigma * data if known else None
-        return DGEC(sigma=sigma)(y * data, MultiCoilMRI(physics.mask, physics.coil_maps * maps))
+        return DGEC(sigma=sigma)(
+            y * data, MultiCoilMRI(physics.mask, physics.coil_maps * maps)
+        )
 
-    torch.testing.assert_close(run(data, maps) * maps / data, run(1, 1), atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        run(data, maps) * maps / data, run(1, 1), atol=1e-3, rtol=0
+    )
 
 
 def test_images_of_a_batch_are_independent(scan):
-    scans = [scan(4, sampling, size=(48, 48), seed=i) for i, sampling in enumerate(["points", "lines"] * 2)]
+    scans = [
+        scan(4, sampling, size=(48, 48), seed=i)
+        for i, sampling in enumerate(["points", "lines"] * 2)
+    ]
     scales = torch.tensor([1, 1e-3, 0, 50])
     y = torch.cat([s[1] * scale for s, scale in zip(scans, scales, strict=True)])
     masks = torch.cat([s[2].mask for s in scans])
@@ -59,7 +68,9 @@ def test_images_of_a_batch_are_independent(scan):
     together = DGEC().solve(y, MultiCoilMRI(masks, maps))
     for i, scale in enumerate(scales):
         alone = DGEC().solve(y[i, None], MultiCoilMRI(masks[i, None], maps[i, None]))
-        torch.testing.assert_close(together.image[i], alone.image[0], atol=1e-3 * float(scale), rtol=0)
+        torch.testing.assert_close(
+            together.image[i], alone.image[0], atol=1e-3 * float(scale), rtol=0
+        )
         assert together.iterations[i] == alone.iterations[0]
     assert not together.image[2].any()
 
@@ -80,7 +91,9 @@ def test_estimates_a_missing_noise_level(scan, psnr):
 
 
 def test_sees_an_updated_physics(scan):
-    (_, y1, physics), (_, y2, other) = (scan(4, size=(48, 48), seed=seed) for seed in (0, 1))
+    (_, y1, physics), (_, y2, other) = (
+        scan(4, size=(48, 48), seed=seed) for seed in (0, 1)
+    )
     model = DGEC(max_iter=3)
     model(y1, physics)
     physics.update(mask=other.mask, coil_maps=other.coil_maps)
@@ -117,7 +130,11 @@ def test_subclass_goes_through_its_own_operator(scan, psnr):
             return 5 * super().A_adjoint(y, **kwargs).flip(-1)
 
     x, y, physics = scan(4)
-    mirrored = Mirrored(physics.mask, physics.coil_maps, noise_model=GaussianNoise(5 * physics.noise_model.sigma))
+    mirrored = Mirrored(
+        physics.mask,
+        physics.coil_maps,
+        noise_model=GaussianNoise(5 * physics.noise_model.sigma),
+    )
     assert psnr(DGEC()(5 * y, mirrored).flip(-1), x) > psnr(DGEC()(y, physics), x) - 1
 
 
@@ -126,7 +143,9 @@ def test_other_linear_physics(head, psnr, sigma):
     x = head((96, 96)).norm(dim=1, keepdim=True)
     blur = deepinv.physics.functional.gaussian_blur(sigma=(1.5, 1.5))
     physics = deepinv.physics.BlurFFT((1, 96, 96), blur)
-    y = physics(x) + 0.01 * torch.randn(x.shape, generator=torch.Generator().manual_seed(0))
+    y = physics(x) + 0.01 * torch.randn(
+        x.shape, generator=torch.Generator().manual_seed(0)
+    )
     assert psnr(DGEC(sigma=sigma)(y, physics), x) > psnr(y, x) + 1.5
 
 
@@ -141,8 +160,12 @@ def test_two_sets_of_maps(head, scan, psnr):
 
 def test_maps_that_end_outside_the_object(scan, psnr):
     x, _, physics = scan(4)
-    support = torch.nn.functional.max_pool2d((x.norm(dim=1, keepdim=True) > 0.05).float(), 5, 1, 2)
-    cropped = MultiCoilMRI(physics.mask, physics.coil_maps * support, noise_model=physics.noise_model)
+    support = torch.nn.functional.max_pool2d(
+        (x.norm(dim=1, keepdim=True) > 0.05).float(), 5, 1, 2
+    )
+    cropped = MultiCoilMRI(
+        physics.mask, physics.coil_maps * support, noise_model=physics.noise_model
+    )
     x_hat = DGEC()(cropped(x), cropped)
     assert not (x_hat * (1 - support)).any()
     assert psnr(x_hat, x * support) > psnr(DGEC()(physics(x), physics), x) - 0.5
@@ -160,7 +183,10 @@ def test_init_is_honoured(scan, psnr):
     x, y, physics = scan()
     first = DGEC(max_iter=1)
     assert psnr(first(y, physics, init=x), x) > psnr(first(y, physics), x) + 2
-    assert psnr(DGEC()(y, physics, init=lambda y, p: p.A_adjoint(y)), x) > psnr(DGEC()(y, physics), x) - 1
+    assert (
+        psnr(DGEC()(y, physics, init=lambda y, p: p.A_adjoint(y)), x)
+        > psnr(DGEC()(y, physics), x) - 1
+    )
 
 
 def test_strength_smooths(scan):
@@ -204,20 +230,30 @@ def test_fastmri_dataset_through_deepinv_test(head, scan, tmp_path):
         file["kspace"] = (1e-4 * fft2c(x[0])).numpy()
         file["reconstruction_esc"] = 1e-4 * x[0].abs().numpy()
     masks = deepinv.physics.generator.GaussianMaskGenerator((96, 96), acceleration=4)
-    dataset = deepinv.datasets.FastMRISliceDataset(tmp_path, transform=deepinv.datasets.MRISliceTransform(masks))
+    dataset = deepinv.datasets.FastMRISliceDataset(
+        tmp_path, transform=deepinv.datasets.MRISliceTransform(masks)
+    )
 
     class Magnitude(deepinv.metric.NMSE):
         def metric(self, x_net, x, *args, **kwargs):
             return super().metric(x_net.norm(dim=1, keepdim=True) * 1e4, x * 1e4)
 
     scores = deepinv.test(
-        DGEC(), torch.utils.data.DataLoader(dataset), MRI(img_size=(96, 96)), metrics=Magnitude(), verbose=False
+        DGEC(),
+        torch.utils.data.DataLoader(dataset),
+        MRI(img_size=(96, 96)),
+        metrics=Magnitude(),
+        verbose=False,
     )
     assert scores["Magnitude"] < 0.6 * scores["Magnitude no learning"]
 
 
 def bad_inputs():
-    y, mask, maps = torch.ones(1, 2, 3, 8, 10), torch.ones(8, 10), biot_savart_maps(3, (8, 10))
+    y, mask, maps = (
+        torch.ones(1, 2, 3, 8, 10),
+        torch.ones(8, 10),
+        biot_savart_maps(3, (8, 10)),
+    )
     physics = MultiCoilMRI(mask, maps)
     yield y * torch.nan, physics, "NaN or infinite samples"
     yield y * torch.inf, physics, "NaN or infinite samples"
@@ -241,7 +277,10 @@ def test_bad_input(y, physics, cause):
         DGEC()(y, physics)
 
 
-@pytest.mark.parametrize("option", [{"strength": 0}, {"max_iter": 0}, {"sigma": -1.0}, {"sigma": torch.ones(3)}])
+@pytest.mark.parametrize(
+    "option",
+    [{"strength": 0}, {"max_iter": 0}, {"sigma": -1.0}, {"sigma": torch.ones(3)}],
+)
 def test_bad_options(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         DGEC(**option)(torch.ones(1, 2, 8, 8), MRI(img_size=(8, 8)))

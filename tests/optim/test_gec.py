@@ -12,7 +12,9 @@ class Groups:
         self.labels = labels
 
     def subband_mean(self, values):
-        return torch.stack([values[self.labels == b].mean() for b in self.labels.unique()])
+        return torch.stack(
+            [values[self.labels == b].mean() for b in self.labels.unique()]
+        )
 
     def expand(self, values):
         return values[self.labels]
@@ -47,7 +49,9 @@ def test_gaussian_prior_gives_the_posterior_mean(randn, n_subbands):
     message = Message(0 * prior_mean, torch.ones(n_subbands, dtype=torch.float64))
     for _ in range(80):
         result = gec_round(message, likelihood, denoiser, partition)
-        message = damp(message, result.proposal, torch.full_like(message.variance, 0.7), partition)
+        message = damp(
+            message, result.proposal, torch.full_like(message.variance, 0.7), partition
+        )
 
     expected = torch.linalg.solve(4 * A.T @ A + prior, 4 * A.T @ y + prior @ prior_mean)
     torch.testing.assert_close(result.first.mean, expected)
@@ -61,11 +65,19 @@ def test_frozen_equal_precisions_give_peaceman_rachford(randn, iterations):
     y, start, prior = physics.A(x), randn(1, 2, 6, 6).float(), deepinv.optim.L1Prior()
     # Relaxation 2 turns Douglas-Rachford into Peaceman-Rachford.
     splitting = deepinv.optim.DRS(
-        data_fidelity=deepinv.optim.L2(), prior=prior, stepsize=0.7, lambda_reg=0.2, beta=2.0, max_iter=iterations
+        data_fidelity=deepinv.optim.L2(),
+        prior=prior,
+        stepsize=0.7,
+        lambda_reg=0.2,
+        beta=2.0,
+        max_iter=iterations,
     )
     X, _ = splitting.fixed_point(y, physics, init=(start, start))
 
-    partition, half = Groups(torch.zeros(x.shape, dtype=torch.long)), torch.tensor([0.5])
+    partition, half = (
+        Groups(torch.zeros(x.shape, dtype=torch.long)),
+        torch.tensor([0.5]),
+    )
     message = Message(start, torch.tensor([0.7]))
     for _ in range(iterations):
         result = gec_round(
@@ -90,4 +102,6 @@ def test_all_variance_rules_agree_for_a_wiener_filter(randn):
         Estimate(mean, alpha, twin=(noise, mean - truth)),
     ]
     for estimate in estimates:
-        assert float(onsager(message, estimate, partition).variance) == pytest.approx(3, rel=0.02)
+        assert float(onsager(message, estimate, partition).variance) == pytest.approx(
+            3, rel=0.02
+        )

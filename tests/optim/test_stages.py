@@ -22,20 +22,29 @@ def dense(request):
     """A 12 by 16 problem, and its linear stage from explicit matrices, in the user's units."""
     coils, wavelet = request.param
     mask = (torch.rand(12, 16, generator=seeded(0)) < 0.4).float()
-    inner = MRI(mask) if coils == 1 else MultiCoilMRI(mask, 2 * biot_savart_maps(coils, (12, 16)))
+    inner = (
+        MRI(mask)
+        if coils == 1
+        else MultiCoilMRI(mask, 2 * biot_savart_maps(coils, (12, 16)))
+    )
     physics = WaveletMRI(inner, wavelet, levels=2)
     y = physics.A(torch.randn(1, 2, 12, 16, generator=seeded(1)))
     r = torch.randn(1, 1, 12, 16, dtype=torch.complex64, generator=seeded(2))
 
     units = to_channels(torch.eye(192, dtype=torch.complex64).view(192, 1, 12, 16))
     B = to_complex(physics.A(units)).flatten(1).T
-    gamma_w, gamma = 1 / (2 * SIGMA**2), physics.transform.expand(1 / VARIANCE, (12, 16)).flatten()
+    gamma_w, gamma = (
+        1 / (2 * SIGMA**2),
+        physics.transform.expand(1 / VARIANCE, (12, 16)).flatten(),
+    )
     covariance = torch.linalg.inv(gamma_w * B.mH @ B + gamma.diag())
     mean = covariance @ (gamma_w * B.mH @ to_complex(y).flatten() + gamma * r.flatten())
 
     encoding = physics.encode(y, SIGMA)
     message = Message(r / encoding.scale, VARIANCE / encoding.scale**2)
-    alpha = physics.transform.subband_mean((covariance.diag().real * gamma).view(12, 16))
+    alpha = physics.transform.subband_mean(
+        (covariance.diag().real * gamma).view(12, 16)
+    )
     return encoding, message, mean, alpha
 
 
@@ -43,30 +52,43 @@ def test_linear_stage_solves_the_dense_system(dense):
     encoding, message, mean, _ = dense
     stage = LinearStage(encoding, seeded(0), steps=3)
     # Short solves add up, since each starts from the last.
-    errors = [(stage(message).mean.flatten() * encoding.scale - mean).norm() / mean.norm() for _ in range(12)]
+    errors = [
+        (stage(message).mean.flatten() * encoding.scale - mean).norm() / mean.norm()
+        for _ in range(12)
+    ]
     assert errors[-1] < 1e-5
 
 
 def test_twin_gives_the_dense_jacobian_and_error(dense):
     encoding, message, _, alpha = dense
-    estimates = [LinearStage(encoding, seeded(seed), steps=5)(message) for seed in range(60)]
+    estimates = [
+        LinearStage(encoding, seeded(seed), steps=5)(message) for seed in range(60)
+    ]
     measured = torch.stack([e.alpha for e in estimates]).mean(0)
     torch.testing.assert_close(measured.flatten(), alpha, atol=0.03, rtol=0)
-    error = torch.stack([encoding.subband_mean(e.twin[1].abs().square()) for e in estimates]).mean(0)
+    error = torch.stack(
+        [encoding.subband_mean(e.twin[1].abs().square()) for e in estimates]
+    ).mean(0)
     torch.testing.assert_close(error, alpha * message.variance, atol=0, rtol=0.15)
 
 
 def test_one_probe_gives_every_subbands_divergence():
-    encoding = WaveletMRI(MRI(img_size=(32, 32)), levels=2).encode(torch.ones(1, 2, 32, 32), SIGMA)
+    encoding = WaveletMRI(MRI(img_size=(32, 32)), levels=2).encode(
+        torch.ones(1, 2, 32, 32), SIGMA
+    )
     gains, transform, calls = torch.linspace(0.1, 0.7, 7), encoding.transform, []
 
     class Shrink(torch.nn.Module):
         def forward(self, pair):
             calls.append(pair)
-            return transform.synthesise(transform.expand(gains, (32, 32)) * transform.analyse(pair[:, :2]))
+            return transform.synthesise(
+                transform.expand(gains, (32, 32)) * transform.analyse(pair[:, :2])
+            )
 
     r, draw = torch.randn(2, 1, 1, 32, 32, dtype=torch.complex64, generator=seeded(0))
-    estimate = DenoisingStage(CorrCorr(Shrink()), encoding, seeded(1))(Message(r, VARIANCE, draw))
+    estimate = DenoisingStage(CorrCorr(Shrink()), encoding, seeded(1))(
+        Message(r, VARIANCE, draw)
+    )
 
     torch.testing.assert_close(estimate.alpha.flatten(), gains, atol=1e-4, rtol=0)
     ((plain, probed),) = calls

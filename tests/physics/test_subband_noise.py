@@ -11,7 +11,9 @@ def test_covariance(wavelet):
     draws = noise(torch.zeros(20000, 1, 8, 8)).flatten(1)
     basis = noise.transform.synthesise(torch.eye(64).view(64, 8, 8)).flatten(1)
     variances = noise.transform.expand(sigma[0] ** 2, (8, 8)).flatten()
-    torch.testing.assert_close(draws.T.cov(), basis.T @ variances.diag() @ basis, atol=0.02, rtol=0)
+    torch.testing.assert_close(
+        draws.T.cov(), basis.T @ variances.diag() @ basis, atol=0.02, rtol=0
+    )
 
 
 def test_seed_and_sigma_per_image():

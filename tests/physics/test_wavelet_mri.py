@@ -18,7 +18,11 @@ class CustomMRI(MultiCoilMRI):
 def build(kind, size, sampling="points"):
     generator = torch.Generator().manual_seed(0)
     shape = {"points": size, "columns": (1, size[1]), "rows": (size[0], 1)}[sampling]
-    mask = (torch.rand(2, 1, *shape, generator=generator) < 0.5).float().expand(2, 1, *size)
+    mask = (
+        (torch.rand(2, 1, *shape, generator=generator) < 0.5)
+        .float()
+        .expand(2, 1, *size)
+    )
     noise = GaussianNoise(0.1, rng=generator)
     if kind == "single":
         return MRI(mask, noise_model=noise), 2
@@ -40,7 +44,9 @@ def test_adjoint_and_image(kind, size, wavelet):
     generator = torch.Generator().manual_seed(1)
     c = torch.randn(2, channels, 16, 32, generator=generator)
     y = torch.randn(physics.A(c).shape, generator=generator)
-    torch.testing.assert_close((physics.A(c) * y).sum(), (c * physics.A_adjoint(y)).sum(), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(
+        (physics.A(c) * y).sum(), (c * physics.A_adjoint(y)).sum(), rtol=1e-4, atol=1e-4
+    )
     x = torch.randn(2, channels, *size, generator=generator)
     torch.testing.assert_close(physics.A(physics.to_coefficients(x)), inner.A(x))
 
@@ -76,7 +82,10 @@ def test_follows_the_wrapped_physics():
 def test_several_sets_add_up():
     physics, _ = build("sets", (9, 12))
     x = torch.randn(2, 4, 9, 12, generator=torch.Generator().manual_seed(0))
-    parts = [MultiCoilMRI(physics.mask, physics.coil_maps[:, s]).A(x[:, 2 * s : 2 * s + 2]) for s in (0, 1)]
+    parts = [
+        MultiCoilMRI(physics.mask, physics.coil_maps[:, s]).A(x[:, 2 * s : 2 * s + 2])
+        for s in (0, 1)
+    ]
     torch.testing.assert_close(physics.A(x), sum(parts))
 
 
@@ -84,17 +93,28 @@ def test_several_sets_add_up():
 @pytest.mark.parametrize("sampling", ["points", "columns", "rows"])
 def test_encoding_holds_the_normal_equations(kind, sampling):
     physics, channels = build(kind, (13, 20), sampling)
-    x = 50 * torch.randn(2, channels, 13, 20, generator=torch.Generator().manual_seed(0))
+    x = 50 * torch.randn(
+        2, channels, 13, 20, generator=torch.Generator().manual_seed(0)
+    )
     encoding = WaveletMRI(physics).encode(physics.A(x))
     # Without noise the truth solves them, whatever the units.
-    torch.testing.assert_close(encoding.normal(encoding.from_user(x)), encoding.adjoint, atol=1e-5, rtol=0)
-    ours, theirs = (v.flatten(1) for v in (encoding.to_user(encoding.adjoint), physics.A_adjoint_A(x)))
+    torch.testing.assert_close(
+        encoding.normal(encoding.from_user(x)), encoding.adjoint, atol=1e-5, rtol=0
+    )
+    ours, theirs = (
+        v.flatten(1)
+        for v in (encoding.to_user(encoding.adjoint), physics.A_adjoint_A(x))
+    )
     assert (torch.cosine_similarity(ours, theirs) > 0.99999).all()
 
 
 def test_spectrum_is_the_fourier_diagonal_of_the_normal_operator():
-    physics = MultiCoilMRI(build("single", (6, 9))[0].mask[:1], biot_savart_maps(3, (6, 9)))
+    physics = MultiCoilMRI(
+        build("single", (6, 9))[0].mask[:1], biot_savart_maps(3, (6, 9))
+    )
     waves = torch.fft.ifft2(torch.eye(54).view(54, 1, 6, 9), norm="ortho")
-    expected = to_complex(physics.A(to_channels(waves))).abs().square().flatten(1).sum(1)
+    expected = (
+        to_complex(physics.A(to_channels(waves))).abs().square().flatten(1).sum(1)
+    )
     encoding = WaveletMRI(physics).encode(physics.A(torch.ones(1, 2, 6, 9)), sigma=0.1)
     torch.testing.assert_close(encoding.spectrum.flatten(), expected, atol=1e-5, rtol=0)
