@@ -7,6 +7,8 @@ suites, and what --data must hold:
   preparation  the same; the time for mask, noise and maps
   files        the folders "files" (undersampled) and "kspace" (their full scans)
 
+The poster's suites have their own --help: denoising, recovery, defaults, tracking.
+
 OMP_NUM_THREADS sets the cores for every method.
 """
 
@@ -18,7 +20,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks import problems, table
+from benchmarks import poster, problems, table
 from benchmarks.methods import METHODS
 from benchmarks.preparation import time_preparation
 from benchmarks.tuning import Tuner
@@ -96,6 +98,8 @@ def _compare(args: argparse.Namespace) -> list[table.Row]:
 
 
 def main() -> None:
+    if sys.argv[1:2] and sys.argv[1] in poster.SUITES:
+        return poster.main()
     args = _parser().parse_args()
     timing = args.suite == "preparation"
     try:

@@ -14,6 +14,13 @@ from deepinv_dgec.physics import PointMaskGenerator, biot_savart_maps
 #: Half the side of the poster's images.
 SIZE = 176
 SNR = 40
+#: The coils and the acceleration of each column of the recovery table.
+COLUMNS = {
+    "1 coil, 1/4": (1, 4),
+    "1 coil, 1/8": (1, 8),
+    "4 coils, 1/4": (4, 4),
+    "4 coils, 1/8": (4, 8),
+}
 
 
 @dataclass(frozen=True)

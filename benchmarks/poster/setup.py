@@ -22,12 +22,14 @@ N_TEST = 10
 
 @dataclass(frozen=True)
 class Setup:
-    """Where the images lie, where weights and results are kept, and each network's budget."""
+    """The options of the command line."""
 
     data: Path
     cache: Path
     hold_out: Sequence[str]
     steps: int
+    only: str = ""
+    figures: Path | None = None
 
     def test_images(self, size: int) -> Tensor:
         """Ten slices, evenly spaced through the test folder."""
@@ -59,7 +61,7 @@ class Setup:
                 denoiser=denoiser,
                 steps=self.steps,
                 batch_size=4,
-                learning_rate=7e-3,
+                learning_rate=2.5e-3,
                 hold_out=self.hold_out,
                 progress=False,
             )

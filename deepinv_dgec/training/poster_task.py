@@ -29,8 +29,8 @@ class PosterDenoiser:
     One of the poster's DnCNNs, for :func:`~deepinv_dgec.training.train`.
 
     :param str kind: ``"white"``, ``"corr+corr"``, ``"genie"`` or ``"dvdamp"``.
-    :param int levels: depth of the Haar transform in whose subbands the noise is white. With one level each
-        standard deviation is uniform up to 50/255, as in the poster's denoising table. With more, they spread
+    :param int levels: depth of the Haar transform in whose subbands the noise is white. With one level the
+        standard deviations reach up to 50/255, as in the poster's denoising table. With more, they spread
         over decades, as they do in a reconstruction.
     :param Sequence[float] deviations: for the genie, the standard deviation of each subband, out of 255. Their
         number sets the levels.
@@ -132,5 +132,7 @@ class PosterTask:
         if self.denoiser.kind == "white":
             return torch.tensor(rng.uniform(0, MAX_DEVIATION))
         if self.transform.levels == 1:
-            return torch.tensor(rng.uniform(0, MAX_DEVIATION, 4))
+            # Four independent draws, as on the poster, would hardly ever all be small.
+            quiet = rng.uniform(0.1, 1) if rng.random() < 0.4 else 1
+            return torch.tensor(quiet * rng.uniform(0, MAX_DEVIATION, 4))
         return draw_deviations(rng, self.transform)

@@ -1,0 +1,86 @@
+"""What all comparison systems share: D-GEC's call, units and input checks."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator
+
+import torch
+from deepinv.models import Reconstructor
+from deepinv.physics import LinearPhysics
+from torch import Tensor
+
+from deepinv_dgec.physics import Encoding, WaveletMRI
+from deepinv_dgec.physics.encoding import per_image
+from deepinv_dgec.wavelets import WaveletTransform
+
+# An unusual seed, so that no draw equals the noise that a user simulated.
+_SEED = 0x5EED_BA5E
+
+
+def new_generator(encoding: Encoding) -> torch.Generator:
+    """The source of a run's probes, which is the same for every run."""
+    return torch.Generator(encoding.adjoint.device).manual_seed(_SEED)
+
+
+def check_positive(at_most: float = math.inf, **values: float | None) -> None:
+    """Refuse settings that are given, but are not finite positive numbers."""
+    for name, value in values.items():
+        if value is not None and not (0 < value <= at_most and math.isfinite(value)):
+            limit = f" of at most {at_most}" if at_most < math.inf else ""
+            raise ValueError(f"{name} must be a positive number{limit}, got {value}.")
+
+
+class Baseline(Reconstructor, ABC):
+    """
+    Base class of the comparison systems.
+
+    As for :class:`~deepinv_dgec.DGEC`, the images of a batch are independent, the same input gives the same
+    output, and the data's units do not matter.
+
+    :param int max_iter: the most iterations to run.
+    :param float, torch.Tensor sigma: the measurements' noise level per real channel. By default it is taken from
+        the physics' noise model or, failing that, estimated from the data.
+    :param str wavelet: an orthogonal wavelet. A :class:`~deepinv_dgec.WaveletMRI` physics brings its own.
+    :param int levels: depth of the transform.
+    """
+
+    def __init__(
+        self,
+        max_iter: int,
+        *,
+        sigma: float | Tensor | None = None,
+        wavelet: str = "haar",
+        levels: int = 4,
+    ) -> None:
+        super().__init__()
+        if max_iter < 1:
+            raise ValueError(f"max_iter must be at least 1, got {max_iter}.")
+        self.max_iter, self.sigma = max_iter, sigma
+        self.transform = WaveletTransform(wavelet, levels)
+
+    def forward(self, y: Tensor, physics: LinearPhysics) -> Tensor:
+        """Return the images, or their coefficients if ``physics`` is a :class:`~deepinv_dgec.WaveletMRI`."""
+        return deque(self.iterates(y, physics), maxlen=1)[0]
+
+    @torch.no_grad()
+    def iterates(self, y: Tensor, physics: LinearPhysics) -> Iterator[Tensor]:
+        """Yield what :meth:`forward` would return if it stopped after each iteration."""
+        wrapped = physics
+        if not isinstance(wrapped, WaveletMRI):
+            wrapped = WaveletMRI(physics, self.transform.wavelet, self.transform.levels)
+        encoding = wrapped.encode(y, self.sigma)
+        images = self._iterate(encoding, y, wrapped.physics)
+        # Of a blank image a network would make a faint one.
+        measured = per_image(encoding.adjoint.flatten(1).any(1))
+        for _, x in zip(range(self.max_iter), images, strict=False):
+            image = encoding.to_user(x * measured)
+            yield wrapped.to_coefficients(image) if wrapped is physics else image
+
+    @abstractmethod
+    def _iterate(
+        self, encoding: Encoding, y: Tensor, physics: LinearPhysics
+    ) -> Iterator[Tensor]:
+        """Yield images in the encoding's units, for as long as they are asked for."""
