@@ -1,11 +1,25 @@
 """Run D-GEC beside its truth-tuned rivals: same data, same cores, same run.
 
-suites, and what --data must hold:
-  simulated    .npz files of magnitude images, under the key "slices"
-  sharp        the same; sharp, nearly noise-free scans from k-space alone
-  real         .npz files of fully sampled k-space, under the key "kspace"
-  preparation  the same; the time for mask, noise and maps
-  files        the folders "files" (undersampled) and "kspace" (their full scans)
+suites whose --data holds .npz files of magnitude images, under the key "slices":
+  simulated        PSNR, SSIM and seconds on three kinds of scan
+  sharp            sharp, nearly noise-free scans, from k-space alone
+  speed, curves    the time to reach BART's PSNR; PSNR against seconds
+  command          dgec reconstruct beside ecalib and pics
+  stability        60 iterations on hard problems
+  invariance       other scales and an odd size
+  lesions          the contrast that small lesions keep
+  simulated-error  the predicted error against the true one
+
+suites whose --data holds .npz files of fully sampled k-space, under the key "kspace":
+  real             PSNR, SSIM and seconds from k-space alone
+  preparation      the time for mask, noise and maps
+  fastmri          through deepinv's dataset and test loop
+  real-error       the predicted error against the true one
+
+other suites:
+  files            --data holds "files" (undersampled) and "kspace" (their full scans)
+  memory           peak memory of small and large jobs
+  interfaces       the time of each public call
 
 The poster's suites have their own --help: denoising, recovery, defaults, tracking.
 
@@ -20,9 +34,18 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks import poster, problems, table
+from benchmarks import (
+    error_maps,
+    fastmri,
+    poster,
+    preparation,
+    problems,
+    resources,
+    robustness,
+    speed,
+    table,
+)
 from benchmarks.methods import METHODS
-from benchmarks.preparation import time_preparation
 from benchmarks.tuning import Tuner
 
 DEFAULT_METHODS = {
@@ -30,7 +53,24 @@ DEFAULT_METHODS = {
     "sharp": ["dgec", "dgec-unwhitened", "bart", "zero-filling"],
     "real": ["dgec", "bart", "bart-prepared", "sigpy", "zero-filling"],
     "files": ["dgec", "bart", "zero-filling"],
-    "preparation": [],
+}
+#: Suites that make a table of their own.
+TABLES = {
+    suite.__name__.replace("_", "-"): suite
+    for suite in (
+        speed.speed,
+        speed.curves,
+        resources.command,
+        resources.memory,
+        resources.interfaces,
+        robustness.stability,
+        robustness.invariance,
+        robustness.lesions,
+        error_maps.simulated_error,
+        error_maps.real_error,
+        preparation.preparation,
+        fastmri.fastmri,
+    )
 }
 
 
@@ -41,8 +81,8 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("suite", choices=DEFAULT_METHODS)
-    add("--data", type=Path, required=True, metavar="FOLDER")
+    add("suite", choices=[*DEFAULT_METHODS, *TABLES], metavar="SUITE")
+    add("--data", type=Path, default=Path(), metavar="FOLDER")
     add("--methods", nargs="+", choices=METHODS, help="instead of the suite's own")
     add("--only", default="", metavar="REGEX", help="matched to 'group scan sampling'")
     add("--every", type=int, default=1, metavar="N", help="take every Nth image")
@@ -65,7 +105,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _problems(args: argparse.Namespace) -> Iterable[problems.Problem]:
     if args.suite in ("simulated", "sharp"):
-        found = getattr(problems, args.suite)(args.data, max(args.every, 1))
+        found = getattr(problems, args.suite)(args.data, args.every)
     elif args.suite == "files":
         found = problems.files(args.data)
     else:
@@ -101,16 +141,16 @@ def main() -> None:
     if sys.argv[1:2] and sys.argv[1] in poster.SUITES:
         return poster.main()
     args = _parser().parse_args()
-    timing = args.suite == "preparation"
+    args.every = max(args.every, 1)
     try:
-        rows = time_preparation(_problems(args)) if timing else _compare(args)
+        rows = TABLES.get(args.suite, _compare)(args)
     except (ValueError, OSError) as error:
         sys.exit(f"error: {error}")
     if not rows:
         sys.exit("error: no problem matches; check --data and --only.")
     if args.csv:
         table.write_csv(args.csv, rows)
-    print(table.rst(rows) if timing else table.report(rows))
+    print(table.rst(rows) if args.suite in TABLES else table.report(rows))
 
 
 if __name__ == "__main__":

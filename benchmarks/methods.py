@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import torch
-from deepinv.physics import GaussianNoise, LinearPhysics, MultiCoilMRI
+from deepinv.physics import LinearPhysics
 from torch import Tensor
 
 from benchmarks import rivals
@@ -29,11 +29,7 @@ def dgec(problem: Problem, tuner: Tuner) -> Result:
     model = _model()
     if problem.maps is None:
         return measure(problem, lambda: reconstruct(problem.kspace, model=model).image)
-    assert problem.mask is not None
-    physics = MultiCoilMRI(
-        problem.mask.float(), problem.maps, noise_model=GaussianNoise(problem.sigma)
-    )
-    y = to_channels(problem.kspace[None, None])
+    y, physics = problem.for_deepinv()
     return measure(problem, lambda: to_complex(model(y, physics))[0, 0])
 
 
@@ -73,9 +69,7 @@ def bart(problem: Problem, tuner: Tuner) -> Result:
     two = _with_maps(
         problem, tuner, "bart 2", functools.partial(rivals.ecalib, sets=2), solve
     )
-    return (
-        one if one.psnr >= two.psnr else replace(two, setting=f"{two.setting}, 2 sets")
-    )
+    return one if one.psnr >= two.psnr else replace(two, setting="2 sets")
 
 
 def bart_prepared(problem: Problem, tuner: Tuner) -> Result:

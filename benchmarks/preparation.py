@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import timeit
-from collections.abc import Callable, Iterable
+from argparse import Namespace
+from collections.abc import Callable
 from functools import partial
 
-from benchmarks import rivals
-from benchmarks.problems import Problem
+from benchmarks import problems, rivals
 from benchmarks.table import Row
 from deepinv_dgec.scan import prepare
 
 
-def time_preparation(problems: Iterable[Problem]) -> list[Row]:
+def preparation(args: Namespace) -> list[Row]:
     """Seconds for each multi-coil problem, as the best of three runs."""
     tools: dict[str, Callable[..., object]] = {
         "prepare": prepare,
@@ -28,6 +28,6 @@ def time_preparation(problems: Iterable[Problem]) -> list[Row]:
             name: f"{min(timeit.repeat(partial(tool, p.kspace), number=1, repeat=3)):.3f}"
             for name, tool in tools.items()
         }
-        for p in problems
+        for p in problems.real(args.data)
         if len(p.kspace) > 1 and p.sampling.startswith("lines")
     ]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from deepinv.physics import MRI, GaussianNoise, LinearPhysics, MultiCoilMRI
 from deepinv.physics.generator import EquispacedMaskGenerator
 from torch import Tensor
 from torch.nn.functional import interpolate
@@ -26,7 +27,7 @@ from deepinv_dgec.physics.whitening import mix_coils
 from deepinv_dgec.scan import undersample, zero_filled
 from deepinv_dgec.scan.evaluation import compare, object_mask
 from deepinv_dgec.scan.sampling import acquired_range, find_mask
-from deepinv_dgec.tensors import fft2c, ifft2c, power
+from deepinv_dgec.tensors import fft2c, ifft2c, power, to_channels
 
 #: The real scans that settings may be chosen on. The others are reported apart.
 TUNING_SCANS = {
@@ -36,6 +37,9 @@ TUNING_SCANS = {
     "brain_t2_loraks_1ch",
     "knee_stanford_1ch",
 }
+#: Coils, kind of mask and acceleration.
+Setup = tuple[int, str, int]
+SETUPS = (1, "points", 4), (4, "points", 8), (8, "lines", 4)
 #: Scans stored with the readout last. They are transposed, for line masks drop columns.
 READOUT_LAST = {"phantom_twix_2ch", "phantom_pulseq_1ch"}
 
@@ -53,6 +57,16 @@ class Problem:
     mask: Tensor | None = None
     maps: Tensor | None = None
     sigma: float | None = None
+    #: The complex image of a simulation, or the fully sampled k-space of a real scan.
+    truth: Tensor | None = None
+
+    def for_deepinv(self) -> tuple[Tensor, LinearPhysics]:
+        """A simulation as data and stock physics."""
+        assert self.mask is not None and self.maps is not None
+        y, noise = to_channels(self.kspace[None, None]), GaussianNoise(self.sigma)
+        if len(self.maps) == 1:
+            return y[:, :, 0], MRI(self.mask.float(), noise_model=noise)
+        return y, MultiCoilMRI(self.mask.float(), self.maps, noise_model=noise)
 
     def score(self, image: Tensor) -> dict[str, float]:
         return compare(image, self.reference, self.inside)
@@ -63,7 +77,9 @@ def against_full_scan(
 ) -> Problem:
     """A problem scored inside the object against the full scan's root-sum-of-squares."""
     reference = zero_filled(full)
-    return Problem(group, name, sampling, kspace, reference, object_mask(reference))
+    return Problem(
+        group, name, sampling, kspace, reference, object_mask(reference), truth=full
+    )
 
 
 def _mask(
@@ -93,7 +109,7 @@ def _files(folder: Path) -> list[Path]:
     return paths
 
 
-def _images(folder: Path, every: int) -> Iterator[tuple[int, str, Tensor]]:
+def images(folder: Path, every: int) -> Iterator[tuple[int, str, Tensor]]:
     """Every so many slices of the folder, with a seed, a peak of 1 and a smooth phase."""
     slices = (
         (f"{path.stem}[{i}]", image)
@@ -117,40 +133,34 @@ def _measure(kspace: Tensor, snr: float, seed: int) -> tuple[Tensor, float]:
     return kspace + level * _noise(kspace.shape, seed), level / math.sqrt(2)
 
 
-def simulated(folder: Path, every: int = 1) -> Iterator[Problem]:
-    """Three scans of each image at 40 dB SNR, with known maps, scored over all pixels."""
-    for seed, name, x in _images(folder, every):
-        for coils, kind, acceleration in (
-            (1, "points", 4),
-            (4, "points", 8),
-            (8, "lines", 4),
-        ):
-            maps = (
-                biot_savart_maps(coils, x.shape)[0]
-                if coils > 1
-                else torch.ones_like(x)[None]
-            )
-            kspace, sigma = _measure(fft2c(maps * x), 40, seed + 1)
-            mask, sampling = (
-                _mask(kind, acceleration, x.shape, seed),
-                f"{kind} {acceleration}x",
-            )
-            yield Problem(
-                f"{coils}-coil {sampling}",
-                name,
-                sampling,
-                kspace * mask,
-                x.abs(),
-                torch.ones_like(mask),
-                mask,
-                maps,
-                sigma,
-            )
+def simulate(
+    x: Tensor, name: str, coils: int, kind: str, acceleration: int, seed: int
+) -> Problem:
+    """A scan of ``x`` at 40 dB SNR, with known maps, scored over all pixels."""
+    maps = (
+        biot_savart_maps(coils, x.shape)[0] if coils > 1 else torch.ones_like(x)[None]
+    )
+    kspace, sigma = _measure(fft2c(maps * x), 40, seed + 1)
+    mask, sampling = _mask(kind, acceleration, x.shape, seed), f"{kind} {acceleration}x"
+    everywhere = torch.ones_like(mask)
+    group = f"{coils}-coil {sampling}"
+    return Problem(
+        group, name, sampling, kspace * mask, x.abs(), everywhere, mask, maps, sigma, x
+    )
+
+
+def simulated(
+    folder: Path, every: int = 1, setups: tuple[Setup, ...] = SETUPS
+) -> Iterator[Problem]:
+    """Each setup's scan of each image."""
+    for seed, name, x in images(folder, every):
+        for setup in setups:
+            yield simulate(x, name, *setup, seed)
 
 
 def sharp(folder: Path, every: int = 1) -> Iterator[Problem]:
     """8 coils at 70 dB SNR, cropped to half of k-space so that its edge is mostly signal."""
-    for seed, name, x in _images(folder, every):
+    for seed, name, x in images(folder, every):
         rows, columns = (centred_slice(n, n // 4 * 2) for n in x.shape)
         x = ifft2c(fft2c(x)[rows, columns])
         plain, _ = _measure(fft2c(biot_savart_maps(8, x.shape)[0] * x), 70, seed + 1)

@@ -48,11 +48,13 @@ def ecalib(kspace: Tensor, sets: int = 1) -> Tensor:
     return _bart(f"ecalib -m {sets}", kspace / _scale(kspace))
 
 
-def pics(kspace: Tensor, maps: Tensor, weight: float) -> Tensor:
+def pics(kspace: Tensor, maps: Tensor, weight: float, iterations: int = 100) -> Tensor:
     """BART's images ``[sets, H, W]``."""
     scale = _scale(kspace)
     return (
-        _bart(f"pics -S -e -i 100 -R W:3:0:{weight:g}", kspace / scale, maps)[:, 0]
+        _bart(f"pics -S -e -i {iterations} -R W:3:0:{weight:g}", kspace / scale, maps)[
+            :, 0
+        ]
         * scale
     )
 
@@ -65,13 +67,19 @@ def sigpy_maps(kspace: Tensor) -> Tensor:
     return torch.from_numpy(EspiritCalib(data, width, crop=0.8, show_pbar=False).run())
 
 
-def sigpy_l1(kspace: Tensor, maps: Tensor, weight: float) -> Tensor:
+def sigpy_l1(
+    kspace: Tensor, maps: Tensor, weight: float, iterations: int = 100
+) -> Tensor:
     """sigpy's image ``[H, W]``."""
     scale, state = _scale(kspace), np.random.get_state()
     np.random.seed(0)  # its step size comes from a randomly started power iteration
     try:
         app = L1WaveletRecon(
-            (kspace / scale).numpy(), maps.numpy(), weight, show_pbar=False
+            (kspace / scale).numpy(),
+            maps.numpy(),
+            weight,
+            max_iter=iterations,
+            show_pbar=False,
         )
         return torch.from_numpy(app.run()) * scale
     finally:

@@ -29,6 +29,7 @@ class Result:
     ssim: float
     seconds: float
     setting: str = ""
+    weight: float | None = None
 
 
 def measure(problem: Problem, run: Callable[[], Tensor]) -> Result:
@@ -79,7 +80,7 @@ class Tuner:
         self.latest[method] = max(
             best, WEIGHTS.index(1e-5)
         )  # below, scores are too flat
-        return replace(result(best), setting=f"weight {WEIGHTS[best]:g}")
+        return replace(result(best), weight=WEIGHTS[best])
 
     def _entry(self, problem: Problem, method: str) -> Path | None:
         if self.cache is None:

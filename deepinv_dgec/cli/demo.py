@@ -10,7 +10,9 @@ from typer import Option
 
 
 def demo(
-    output: Annotated[Path, Option(help="The picture to write.")] = Path("dgec_demo.png"),
+    output: Annotated[Path, Option(help="The picture to write.")] = Path(
+        "dgec_demo.png"
+    ),
 ) -> None:
     """Simulate a 4-coil scan of a head, accelerated 8 times, and reconstruct it."""
     from deepinv.loss.metric import PSNR
@@ -27,11 +29,16 @@ def demo(
     mask = PointMaskGenerator((256, 256), acceleration=8).step(seed=0)["mask"]
     y, physics = simulate_scan(x, mask, n_coils=4)
     psnr, images = PSNR(complex_abs=True, max_pixel=None), {}
-    for name, method in {"Zero filling": lambda y, p: p.A_adjoint(y), "D-GEC": DGEC()}.items():
+    for name, method in {
+        "Zero filling": lambda y, p: p.A_adjoint(y),
+        "D-GEC": DGEC(),
+    }.items():
         start = time.perf_counter()
         images[name] = method(y, physics)
         seconds = time.perf_counter() - start
-        print(f"{name:<12} PSNR {float(psnr(images[name], x)):.1f} dB in {seconds:.2f} s")
+        print(
+            f"{name:<12} PSNR {float(psnr(images[name], x)):.1f} dB in {seconds:.2f} s"
+        )
     with atomic_path(output) as path:
         plot_recoveries(x, images).savefig(path, dpi=130)
     print(f"Wrote {output}")

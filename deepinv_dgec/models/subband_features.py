@@ -18,7 +18,8 @@ N_FEATURES = 22
 
 
 def _compress(x: Tensor) -> Tensor:
-    return torch.log1p(x.abs()).copysign(x)
+    # Several times faster than asinh or log1p.
+    return (x.abs() + 1).log().copysign(x)
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

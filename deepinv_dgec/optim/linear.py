@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from deepinv_dgec.optim.cg import conjugate_gradient
+from deepinv_dgec.optim.cg import conjugate_gradient, inner
 from deepinv_dgec.optim.gec import Estimate, Message
 from deepinv_dgec.optim.probes import divergence, random_phases
 from deepinv_dgec.physics.encoding import Encoding, per_image
@@ -79,10 +79,18 @@ class LinearStage:
         alpha = divergence(probe, response, encoding).clamp(0, MAX_ALPHA)
         return Estimate(mean, alpha, twin=(probe, response))
 
-    def refit_noise(self) -> None:
-        """Correct the noise model from the residuals of the last call."""
+    def refit_noise(self) -> Tensor:
+        """Correct the noise model from the last call's residuals, and return for which images it has moved."""
+        before = self.noise
         if (noise := self.encoding.refit_noise(self._solutions)) is not None:
             self.noise = noise
+        moved = self.noise - before
+        return inner(moved, moved) > 1e-3 * inner(before, before)
+
+    def forget(self, which: Tensor) -> None:
+        """Drop the warm start of the images in ``which``."""
+        if self.correction is not None:
+            self.correction = torch.where(per_image(which), 0, self.correction)
 
     def _local_variance(self, variance: Tensor, profile: Tensor | None) -> Tensor:
         """Spread each subband's variance over its coefficients, as the real error is spread."""

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from deepinv_dgec.optim.denoising import DenoisingStage
 from deepinv_dgec.optim.gec import Message, Round, damp, gec_round
 from deepinv_dgec.optim.linear import LinearStage
+from deepinv_dgec.optim.safeguard import Safeguard, choose, choose_message, total
 from deepinv_dgec.physics.encoding import Encoding, per_image
 from deepinv_dgec.tensors import power
 
@@ -23,6 +24,8 @@ class Schedule:
 
     #: Conjugate-gradient steps per iteration.
     cg_steps: int = 5
+    #: Their limit for one coil, where the preconditioner is nearly exact.
+    single_coil_cg_steps: int = 3
     #: Share of each proposal that is taken.
     step: float = 0.75
     #: Share of the previous move that is repeated.
@@ -32,12 +35,13 @@ class Schedule:
     cap: float = 3.0
     #: Factor on the steps of an image whose change has grown. They recover by a tenth per iteration.
     brake: float = 0.6
+    #: After this many iterations the steps fade. Each pass of the denoiser adds a little detail at frequencies
+    #: that no measurement restrains, and without a bound on the steps' sum that slowly piles up.
+    fade_after: int = 16
     #: The iterations, counted from 0, that first correct the noise model.
     refits: tuple[int, ...] = (3, 4, 6)
     #: Stop once an iteration's squared change is below this share of the predicted squared error.
     tolerance: float = 0.01
-    #: An image has diverged once the gap between the two stages is this many times its least value.
-    growth: float = 6.0
     #: An image that has diverged this often is left at its best iterate.
     max_restarts: int = 3
 
@@ -52,7 +56,7 @@ def initial_message(encoding: Encoding, init: Tensor | None) -> Message:
         x = encoding.project(encoding.from_user(init))
         mean = encoding.analyse(x)
         # A start that fits the data can still be wrong where nothing was measured.
-        unseen = 2 * (variance * (1 - coverage))[..., -6:].mean(-1, keepdim=True)
+        unseen = variance * (1 - coverage)
         misfit = power(encoding.analyse(encoding.adjoint - encoding.normal(x)))
         variance = (encoding.subband_mean(misfit) / coverage).maximum(unseen)
     return Message(
@@ -81,68 +85,58 @@ class Run:
         init: Tensor | None = None,
         seed: int = _SEED,
     ) -> None:
+        # Once a block this large has been freed, glibc reuses smaller ones instead of returning them to the
+        # system. That saves a fifth of the time, otherwise spent on page faults. The block is never touched.
+        torch.empty(31 * 2**20, dtype=torch.uint8)
         generator = torch.Generator(encoding.adjoint.device).manual_seed(seed)
         self.encoding, self.schedule = encoding, schedule
-        self.linear = LinearStage(encoding, generator, schedule.cg_steps)
+        steps = schedule.cg_steps
+        if encoding.n_coils == 1:
+            steps = min(steps, schedule.single_coil_cg_steps)
+        self.linear = LinearStage(encoding, generator, steps)
         self.denoising = DenoisingStage(denoiser, encoding, generator, strength)
-        self.message = self._best_message = initial_message(encoding, init)
-        self._previous_mean = self.message.mean
+        self.message = initial_message(encoding, init)
         self.iteration = 0
         #: The current coefficients. Until an iteration succeeds, those of zero filling.
-        self.estimate = self._best_estimate = encoding.analyse(encoding.adjoint)
+        self.estimate = encoding.analyse(encoding.adjoint)
         #: Their predicted squared error.
-        self.error = self._best_error = torch.full_like(encoding.occupancy, torch.nan)
-        self._least_gap = _total(power(self.estimate)) / schedule.growth
-        self._has_best = torch.zeros_like(self._least_gap, dtype=torch.bool)
-        self._pace = self._change = torch.ones_like(self._least_gap)
+        self.error = torch.zeros_like(encoding.occupancy)
         #: Per image: whether it is finished, its iterations, and how often it diverged.
-        self.done = self._least_gap == 0
+        self.done = total(power(self.estimate)) == 0
         self.iterations = torch.zeros_like(self.done, dtype=torch.long)
         self.restarts = torch.zeros_like(self.iterations)
+        self._safeguard = Safeguard(self.message, self.estimate)
+        self._previous_mean = self.message.mean
+        self._pace = self._change = torch.ones_like(self.done, dtype=torch.float32)
 
     def advance(self, early_stop: bool) -> Round:
         """Run one iteration."""
         encoding, schedule = self.encoding, self.schedule
         if self.iteration in schedule.refits:
-            self.linear.refit_noise()
+            self._safeguard.reset(self.linear.refit_noise())
         result = gec_round(self.message, self.linear, self.denoising, encoding)
         estimate, error = result.second.mean, result.second.error
         if error is None:
             variance = result.second.alpha * result.middle.variance
             error = encoding.expand(variance) * encoding.occupancy
-        active = ~self.done
-        self.iterations += active
 
-        # At a fixed point both stages agree. A gap below the predicted error is harmless, even if it grows.
-        gap = _total(power(estimate - result.first.mean))
-        limit = schedule.growth * self._least_gap
-        healthy = (gap <= limit) & result.proposal.variance.isfinite().flatten(1).all(1)
-        gap = gap.maximum(0.2 * _total(error))
-        accepted, diverged = active & healthy, active & ~healthy
-        best = accepted & ((gap <= self._least_gap) | ~self._has_best)
-        change = _total(power(estimate - self.estimate))
-
-        self._has_best |= best
-        self._least_gap = torch.where(best, gap, self._least_gap)
-        self._best_message = _choose_message(best, self.message, self._best_message)
-        self._best_estimate = _choose(best, estimate, self._best_estimate)
-        self._best_error = _choose(best, error, self._best_error)
-        self.estimate = _choose(
-            accepted, estimate, _choose(diverged, self._best_estimate, self.estimate)
-        )
-        self.error = _choose(
-            accepted, error, _choose(diverged, self._best_error, self.error)
-        )
-
+        healthy = self._safeguard.check(self.message, result, error)
+        accepted, diverged = ~self.done & healthy, ~self.done & ~healthy
+        change = total(power(estimate - self.estimate)) / total(error)
         self.restarts += diverged
+        # An image that has diverged once shows only its best iterate.
+        shown = choose(self.restarts > 0, self._safeguard.estimate, estimate)
+        self.estimate = choose(self.done, self.estimate, shown)
+        self.error = choose(accepted, error, self.error)
+        self.iterations += ~self.done
         self.done |= self.restarts >= schedule.max_restarts
-        if early_stop and self.iteration >= 2:
-            self.done |= accepted & (change <= schedule.tolerance * _total(error))
+
+        if early_stop and self.iteration >= min(schedule.refits):
+            self.done |= accepted & (change <= schedule.tolerance)
         if self.iteration >= 2:
-            grown = (change > 1.2 * self._change) & (change > 1e-3 * _total(error))
-            self._pace = (self._pace * torch.where(grown, schedule.brake, 1.1)).clamp(
-                0.2, 1
-            )
+            grown = change > (1.3 * self._change).clamp_min(1e-3)
+            factor = torch.where(grown, schedule.brake, 1.1)
+            self._pace = (self._pace * factor).clamp(0.2, 1)
         self._change = change
         self._move(result, accepted)
         self.iteration += 1
@@ -152,41 +146,17 @@ class Run:
         """Take a damped step, or go back to the best message so far."""
         schedule, old = self.schedule, self.message
         alpha = result.first.alpha.maximum(result.second.alpha)
-        step = (schedule.cap * (1 - alpha)).clamp(
-            max=schedule.step if self.iteration else 1
-        )
-        pace = self._pace * 0.5**self.restarts
+        # The start holds nothing worth keeping, so the first step is a whole one.
+        longest = schedule.step if self.iteration else 1
+        step = (schedule.cap * (1 - alpha)).clamp(max=longest)
+        fade = min(1, schedule.fade_after / (self.iteration + 1)) ** 3
+        pace = fade * self._pace * 0.5**self.restarts
         new = damp(old, result.proposal, step * pace[:, None, None], self.encoding)
         if self.iteration >= 2:
             momentum = per_image(schedule.momentum * (self.restarts == 0))
-            new = replace(
-                new, mean=new.mean + momentum * (old.mean - self._previous_mean)
-            )
+            push = momentum * (old.mean - self._previous_mean)
+            new = replace(new, mean=new.mean + push)
         self._previous_mean = old.mean
-        self.message = _choose_message(accepted, new, self._best_message)
-        if not accepted.all() and self.linear.correction is not None:
-            self.linear.correction = torch.where(
-                per_image(accepted), self.linear.correction, 0
-            )
-
-
-def _total(values: Tensor) -> Tensor:
-    return values.sum((1, 2, 3))
-
-
-def _choose(which: Tensor, new: Tensor, old: Tensor) -> Tensor:
-    """Take ``new`` for the images in ``which``, and ``old`` for the others."""
-    if which.all() or not which.any():
-        return new if which[0] else old
-    return torch.where(which.view(-1, *[1] * (new.ndim - 1)), new, old)
-
-
-def _choose_message(which: Tensor, new: Message, old: Message) -> Message:
-    profile = None
-    if new.profile is not None and old.profile is not None:
-        profile = _choose(which, new.profile, old.profile)
-    return Message(
-        _choose(which, new.mean, old.mean),
-        _choose(which, new.variance, old.variance),
-        profile=profile,
-    )
+        self.message = choose_message(accepted, new, self._safeguard.message)
+        if not accepted.all():
+            self.linear.forget(~accepted)

@@ -70,6 +70,7 @@ class CartesianEncoding(Encoding):
         kspace, mask, maps = unpack(y, physics)
         if sigma is None:
             sigma = estimate_sigma(kspace, mask != 0)
+        self.sampled, self.n_coils = mask != 0, kspace.shape[1]
         gain = peak(mask)
         mask = mask / gain[:, None, None]
         self._mask = torch.fft.ifftshift(mask, (-2, -1))[:, None]
@@ -167,7 +168,7 @@ class CartesianEncoding(Encoding):
     def refit_noise(self, images: Tensor) -> Tensor | None:
         """Learn the noise level of each ring of k-space: see :meth:`Encoding.refit_noise`."""
         # One coil has no more samples than unknowns, so its residual says nothing about the noise.
-        if self._maps is None or self._maps.shape[2] == 1:
+        if self.n_coils == 1:
             return None
         sampled = self._mask != 0
         mask, amplitudes = (

@@ -65,6 +65,9 @@ class Encoding(ABC):
     #: The share of each coefficient that lies on the support, and ``[B,S]``, its mean.
     occupancy: Tensor
     filled: Tensor
+    #: For the stock Cartesian physics: the mask, ``[B,H,W]``, and the number of coils.
+    sampled: Tensor | None = None
+    n_coils: int = 0
     #: Whether the user's images have no imaginary part.
     real: bool = False
 
@@ -165,7 +168,7 @@ class Encoding(ABC):
 
     def to_user(self, x: Tensor) -> Tensor:
         """Invert :meth:`from_user`."""
-        return self.to_channels(x) * per_image(self.scale)
+        return self.to_channels(x) * per_image(self.scale).float()
 
     def from_channels(self, x: Tensor) -> Tensor:
         """Convert real ``[B,C,H,W]``, keeping its units."""

@@ -97,6 +97,9 @@ def solve_slice(
     predicted = fft2c((maps * images[:, None]).sum(0))
     if refill:
         predicted = torch.where(mask, kspace, predicted)
+        # The measured samples bring their noise back.
+        noise = calibration.report["sigma"] / scale
+        error = (error.square() + 2 * noise**2 * mask.float().mean()).sqrt()
     coils = ifft2c(resize_kspace(predicted, full))
     phase = (calibration.maps[0].conj() * coils).sum(0).angle()
     error = resample(error, full) * scale * math.sqrt(math.prod(size) / math.prod(full))

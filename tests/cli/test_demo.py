@@ -8,7 +8,9 @@ from deepinv_dgec.cli import main
 def test_demo(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["demo"]) == 0
-    zero_filling, ours = map(float, re.findall(r"PSNR (\S+) dB in", capsys.readouterr().out))
+    zero_filling, ours = map(
+        float, re.findall(r"PSNR (\S+) dB in", capsys.readouterr().out)
+    )
     assert ours > zero_filling + 10
     with Image.open("dgec_demo.png") as picture:
         assert min(picture.size) > 400

@@ -90,6 +90,12 @@ def test_estimates_a_missing_noise_level(scan, psnr):
     assert psnr(DGEC()(y, blind), x) > psnr(DGEC()(y, physics), x) - 0.5
 
 
+def test_learns_a_noise_level_that_is_stated_too_low(scan, psnr):
+    x, y, physics = scan(8, acceleration=2, snr=20)
+    misled = DGEC(sigma=physics.noise_model.sigma / 10)
+    assert psnr(misled(y, physics), x) > psnr(DGEC()(y, physics), x) - 1
+
+
 def test_sees_an_updated_physics(scan):
     (_, y1, physics), (_, y2, other) = (
         scan(4, size=(48, 48), seed=seed) for seed in (0, 1)

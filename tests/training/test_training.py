@@ -14,7 +14,10 @@ from deepinv_dgec.training.optimiser import Optimiser
 def folder(tmp_path, head):
     (tmp_path / "images").mkdir()
     for i, size in enumerate([(120, 100), (60, 70), (128, 128)]):
-        np.save(tmp_path / "images" / f"subject{i}.npy", 300 * head(size).norm(dim=1).numpy())
+        np.save(
+            tmp_path / "images" / f"subject{i}.npy",
+            300 * head(size).norm(dim=1).numpy(),
+        )
     return tmp_path / "images"
 
 
@@ -26,16 +29,26 @@ def test_split_is_by_file(folder):
 
 
 def test_draw_has_the_noises_level_and_is_independent_of_it(folder):
-    examples = gaussian_examples(load_split(folder)[0], 12, 96, np.random.default_rng(0))
-    noise, draw = (examples[:, :2] - examples[:, 4:]).flatten(1), examples[:, 2:4].flatten(1)
+    examples = gaussian_examples(
+        load_split(folder)[0], 12, 96, np.random.default_rng(0)
+    )
+    noise, draw = (
+        (examples[:, :2] - examples[:, 4:]).flatten(1),
+        examples[:, 2:4].flatten(1),
+    )
     torch.testing.assert_close(noise.std(1), draw.std(1), rtol=0.15, atol=0)
     assert torch.cosine_similarity(noise, draw).abs().max() < 0.1
 
 
 def test_training_learns(folder, tmp_path):
-    gain = train(folder, tmp_path / "w.safetensors", steps=30, batch_size=1, learning_rate=5e-3)
+    gain = train(
+        folder, tmp_path / "w.safetensors", steps=40, batch_size=2, learning_rate=1e-3
+    )
     assert gain > 0.3
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["images", "w.safetensors"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "images",
+        "w.safetensors",
+    ]
 
 
 def test_killed_run_resumes_to_the_same_weights(folder, tmp_path, monkeypatch):
@@ -58,14 +71,37 @@ def test_killed_run_resumes_to_the_same_weights(folder, tmp_path, monkeypatch):
     train(folder, tmp_path / "cut.safetensors", **options)
 
     assert len(calls) == 5
-    whole, cut = (CorrCorr(pretrained=tmp_path / f"{name}.safetensors") for name in ("whole", "cut"))
+    whole, cut = (
+        CorrCorr(pretrained=tmp_path / f"{name}.safetensors")
+        for name in ("whole", "cut")
+    )
     torch.testing.assert_close(cut.state_dict(), whole.state_dict())
 
 
 def test_command_fine_tunes_on_its_own_iterates(folder, tmp_path):
     output = tmp_path / "tuned.safetensors"
-    assert main(["train", str(folder), str(output), "--init", "default", "--steps", "2", "--batch-size", "2"]) == 0
-    tuned, packaged = (torch.nn.utils.parameters_to_vector(p.contiguous() for p in CorrCorr(pretrained=w).parameters()) for w in (output, "default"))
+    assert (
+        main(
+            [
+                "train",
+                str(folder),
+                str(output),
+                "--init",
+                "default",
+                "--steps",
+                "2",
+                "--batch-size",
+                "2",
+            ]
+        )
+        == 0
+    )
+    tuned, packaged = (
+        torch.nn.utils.parameters_to_vector(
+            p.contiguous() for p in CorrCorr(pretrained=w).parameters()
+        )
+        for w in (output, "default")
+    )
     assert 0 < (tuned - packaged).norm() < 0.01 * packaged.norm()
 
 

@@ -1,0 +1,85 @@
+"""A real scan as a fastMRI file, through deepinv's dataset, transform, test loop and metric."""
+
+from __future__ import annotations
+
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+import deepinv
+import h5py
+import torch
+from deepinv.datasets import FastMRISliceDataset, MRISliceTransform
+from deepinv.physics.generator import GaussianMaskGenerator
+
+from benchmarks.problems import load_scan
+from benchmarks.table import Row
+from benchmarks.tuning import WEIGHTS, climb
+from deepinv_dgec import DGEC
+from deepinv_dgec.scan import zero_filled
+
+SCANS = "brain_cor_siat_1ch", "brain_espirit_8ch"
+
+
+def fastmri(args: Namespace) -> list[Row]:
+    """PSNR with Gaussian lines at 4x. FISTA's weight is tuned against the truth."""
+    return [
+        {"scan": name} | _scores(load_scan(args.data / f"{name}.npz")) for name in SCANS
+    ]
+
+
+def _scores(kspace: torch.Tensor) -> Row:
+    # deepinv's PSNR and conjugate gradients have absolute thresholds, so images should peak near 1.
+    kspace = kspace / zero_filled(kspace).max()
+    size, single = kspace.shape[-2:], len(kspace) == 1
+    with tempfile.TemporaryDirectory() as folder:
+        with h5py.File(Path(folder, "scan.h5"), "w") as file:
+            file["kspace"] = (kspace if single else kspace[None]).numpy()
+            file["reconstruction_esc" if single else "reconstruction_rss"] = (
+                zero_filled(kspace)[None].numpy()
+            )
+        transform = MRISliceTransform(
+            GaussianMaskGenerator(size, acceleration=4),
+            estimate_coil_maps=not single,
+            acs=14,
+        )
+        dataset = [FastMRISliceDataset(folder, transform=transform)[0]]
+    loader = torch.utils.data.DataLoader(dataset)
+    physics = deepinv.physics.MRI(img_size=size)
+    if not single:
+        physics = deepinv.physics.MultiCoilMRI(img_size=size, coil_maps=len(kspace))
+
+    def test(model: torch.nn.Module) -> dict[str, float]:
+        # The target is a magnitude and the reconstruction is complex.
+        metric = deepinv.metric.Metric(
+            lambda x_net, x, *_, **__: deepinv.metric.PSNR(max_pixel=None)(
+                x_net.norm(dim=1, keepdim=True), x
+            )
+        )
+        return deepinv.test(
+            model,
+            loader,
+            physics,
+            metrics=metric,
+            verbose=False,
+            show_progress_bar=False,
+        )
+
+    fista_scores: dict[int, float] = {}
+
+    def fista(index: int) -> float:
+        if index not in fista_scores:
+            prior = deepinv.optim.WaveletPrior(level=3, wv="db4")
+            model = deepinv.optim.FISTA(
+                deepinv.optim.L2(), prior, lambda_reg=WEIGHTS[index], max_iter=100
+            )
+            fista_scores[index] = test(model)["Metric"]
+        return fista_scores[index]
+
+    ours = test(DGEC())
+    best = fista(climb(fista, WEIGHTS.index(5e-3), len(WEIGHTS)))
+    return {
+        "D-GEC": f"{ours['Metric']:.2f}",
+        "wavelet FISTA": f"{best:.2f}",
+        "zero filling": f"{ours['Metric no learning']:.2f}",
+    }
