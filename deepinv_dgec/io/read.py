@@ -45,8 +45,8 @@ def open_scan(
 
     :param str, os.PathLike path: the file.
     :param str variable: the array or the ISMRMRD group, where a file holds several.
-    :param str axes: one letter per axis of an array, see :class:`Layout`.
-    :param str domain: what an array holds, see :class:`Layout`.
+    :param str axes: one letter per axis of an array, such as ``"cxy"``; see :doc:`/formats`.
+    :param str domain: what an array holds: ``"kspace"``, ``"corner"`` or ``"image"``.
     """
     with ExitStack() as stack:
         yield _open(locate(path), Layout(variable, axes, domain), stack)

@@ -33,7 +33,7 @@ def write_images(
     r"""
     Save images atomically. npy and cfl keep the phase; the others take the magnitude.
 
-    :param str, os.PathLike path: ends in one of :data:`OUTPUT_EXTENSIONS`.
+    :param str, os.PathLike path: ends in npy, cfl, nii, nii.gz, h5 or png.
     :param numpy.ndarray images: ``[slices, frames, H, W]``.
     :param Geometry geometry: for NIfTI, where the voxels lie.
     :param tuple bart_dims: for cfl, the dimension that takes each axis of ``images``.

@@ -22,7 +22,7 @@ def undersample(
     r"""
     Keep variable-density lines of a fully sampled scan, the same for every slice.
 
-    :param kspace: as for :func:`reconstruct`.
+    :param kspace: as for :func:`~deepinv_dgec.reconstruct`.
     :param float acceleration: acquired lines per kept line. Zero padding does not count.
     :param int axis: the phase-encode axis, -1 or -2.
     :param int seed: seed of the mask.
@@ -95,7 +95,7 @@ def scores(image: Array, full_kspace: Array) -> dict[str, float]:
     Score magnitudes inside the object, against the fully sampled root-sum-of-squares.
 
     :param image: ``[H, W]`` or ``[slices, H, W]``, in the data's units.
-    :param full_kspace: the fully sampled scan, as for :func:`reconstruct`.
+    :param full_kspace: the fully sampled scan, as for :func:`~deepinv_dgec.reconstruct`.
     :return: ``"psnr"`` in dB and ``"ssim"``, each a mean over the slices that are not empty.
     """
     images, references = as_tensor(image, "image"), zero_filled(full_kspace)

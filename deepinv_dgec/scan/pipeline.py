@@ -23,7 +23,7 @@ from deepinv_dgec.scan.solve import Model, pose, solve_slice
 @dataclass(frozen=True)
 class Reconstruction:
     r"""
-    The result of :func:`reconstruct`, on the device of its input.
+    The result of :func:`~deepinv_dgec.reconstruct`, on the device of its input.
 
     :param torch.Tensor image: complex64 ``[H, W]`` or ``[slices, H, W]``, in the data's units.
     :param torch.Tensor error: float32 of the same shape, the predicted rms error per pixel.
