@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # Extra arguments for pip, such as pinned versions of torch.
 PINS ?=
+export PINS
 BIN := $(abspath $(VENV))/bin
 
 .PHONY: demo test lint docs wheel-check
@@ -20,11 +21,12 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.installed-docs
-	$(BIN)/sphinx-build -W --keep-going -b html docs docs/_build/html
-	$(BIN)/sphinx-build -W --keep-going -b doctest docs docs/_build/doctest
+	$(BIN)/sphinx-build -M html docs docs/_build -W -E
+	$(BIN)/sphinx-build -M doctest docs docs/_build -W
 
-wheel-check: $(VENV)/.installed-lint
-	bash .ci/wheel-check $(BIN)/python
+# This one works in a new, temporary environment.
+wheel-check:
+	bash .ci/wheel-check $(PYTHON)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
