@@ -43,8 +43,8 @@ def defaults(setup: Setup) -> str:
     floor, _ = score(torch.cat(zero_filled), truth)
     for name, model in {
         "zero filling": lambda y, physics: physics.A_adjoint(y),
-        'VDAMP("alpha")': VDAMP("alpha"),
         "VDAMP()": VDAMP(),
+        'VDAMP("S")': VDAMP("S"),
         "DAMP()": DAMP(),
         "WhitenedVAMP()": WhitenedVAMP(),
         "DVDAMP()": DVDAMP(),

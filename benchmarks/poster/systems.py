@@ -86,7 +86,9 @@ def tune(
         return _best_iteration(models, scans)
 
     def value(name: str, index: int) -> float:
-        return trial(**best | {name: LADDERS[name][index]})[0]
+        # A rung must gain the tolerance, or the climb would cross plateaus at great cost.
+        rungs = abs(index - LADDERS[name].index(best[name]))
+        return trial(**best | {name: LADDERS[name][index]})[0] - TOLERANCE * rungs
 
     best = {name: start[name] for name in system.start}
     while True:
@@ -120,6 +122,9 @@ def evaluate(setup: Setup, name: str, coils: int, acceleration: int) -> dict[str
         settings = cell["settings"]
         if abs(scores(scans[:1], settings)[0] - cell["first"]) < TOLERANCE / 4:
             return cell
+    elif coils > 1 and "level" in settings:
+        # More coils leave less for the denoiser to fill in.
+        settings = {"level": 0.03, "stepsize": 4 * acceleration}
     if settings:
         validation = simulate(setup.validation_images(SIZE), coils, acceleration)
         settings = tune(setup, system, validation, settings)

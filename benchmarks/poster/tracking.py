@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import io
 from pathlib import Path
 
 import torch
-from matplotlib.figure import Figure
-from PIL import Image
 from torch import Tensor
 
 from benchmarks.poster.scans import COLUMNS, SIZE, Scan, simulate
@@ -37,13 +34,6 @@ def _misses(scan: Scan) -> Tensor:
     return 20 * (predicted / true).log10()
 
 
-def _save(figure: Figure, path: Path) -> None:
-    """Write a PNG with a palette, which takes a third of the space."""
-    figure.savefig(buffer := io.BytesIO(), dpi=80)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.open(buffer).convert("RGB").quantize().save(path, optimize=True)
-
-
 def _figures(setup: Setup, folder: Path) -> None:
     scan, images = simulate(setup.test_images(SIZE), 1, 4)[SHOWN], {}
     for algorithm in "D-GEC", "D-VDAMP", "PnP-PDS":
@@ -51,12 +41,13 @@ def _figures(setup: Setup, folder: Path) -> None:
         settings = evaluate(setup, name, 1, 4)["settings"]
         images[algorithm] = SYSTEMS[name].run(setup, scan, settings)[:, :1]
     states = _states(scan, 20)
+    folder.mkdir(parents=True, exist_ok=True)
     for name, figure in {
         "recoveries": plots.plot_recoveries(scan.truth, images),
         "deviations": plots.plot_deviations(scan.truth, states),
         "qq": plots.plot_qq(scan.truth, states[LAST - 1]),
     }.items():
-        _save(figure, folder / f"poster_{name}.png")
+        figure.savefig(folder / f"poster_{name}.png", dpi=72)
 
 
 def tracking(setup: Setup) -> str:

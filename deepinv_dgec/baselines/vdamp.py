@@ -167,7 +167,7 @@ class VDAMP(_VariableDensityAMP):
 
     def __init__(
         self,
-        variant: str = "S",
+        variant: str = "alpha",
         *,
         density: Tensor | None = None,
         step: float = 1.0,

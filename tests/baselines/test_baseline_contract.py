@@ -16,7 +16,7 @@ from deepinv_dgec.physics import PointMaskGenerator, biot_savart_maps
 
 Build = Callable[..., Baseline]
 MULTI_COIL = [PnPPDS, WhitenedVAMP, DAMP]
-ALL = [*MULTI_COIL, DVDAMP, VDAMP, pytest.param(partial(VDAMP, "alpha"), id="alpha")]
+ALL = [*MULTI_COIL, DVDAMP, VDAMP, pytest.param(partial(VDAMP, "S"), id="S")]
 
 
 def scan(height: int, width: int, batch: int = 1) -> tuple[Tensor, Tensor, MRI]:
