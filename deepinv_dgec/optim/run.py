@@ -113,7 +113,7 @@ class Run:
         """Run one iteration."""
         encoding, schedule = self.encoding, self.schedule
         if self.iteration in schedule.refits:
-            self._safeguard.reset(self.linear.refit_noise())
+            self._safeguard.forgive(self.linear.refit_noise())
         result = gec_round(self.message, self.linear, self.denoising, encoding)
         estimate, error = result.second.mean, result.second.error
         if error is None:
@@ -158,5 +158,6 @@ class Run:
             new = replace(new, mean=new.mean + push)
         self._previous_mean = old.mean
         self.message = choose_message(accepted, new, self._safeguard.message)
-        if not accepted.all():
-            self.linear.forget(~accepted)
+        # The first correction is the whole image, which is no guide to the next.
+        if self.iteration == 0 or not accepted.all():
+            self.linear.forget(~accepted | (self.iteration == 0))

@@ -12,6 +12,8 @@ from deepinv_dgec.tensors import power
 GROWTH = 6.0
 #: A gap below this share of the predicted error is harmless, even if it grows.
 HARMLESS = 0.2
+#: A gap that stays above this share of the image's energy counts as divergence, even if it does not grow.
+LARGE = 0.05
 
 
 def total(values: Tensor) -> Tensor:
@@ -49,22 +51,29 @@ class Safeguard:
         #: The linear stage's estimate from it, which fits the data whatever the denoiser has done.
         self.estimate = estimate
         self._energy = total(power(estimate))
-        self._least_gap = torch.full_like(self._energy, torch.inf)
+        self._least_gap = self._reference = torch.full_like(self._energy, torch.inf)
+        self._rounds = 0
 
-    def reset(self, which: Tensor) -> None:
-        """Forget the gaps of the images in ``which``, whose problem has changed."""
-        self._least_gap = torch.where(which, torch.inf, self._least_gap)
+    def forgive(self, which: Tensor) -> None:
+        """Let the gap jump once for the images in ``which``, whose problem has changed."""
+        self._reference = torch.where(which, torch.inf, self._reference)
 
     def check(self, message: Message, result: Round, error: Tensor) -> Tensor:
         """Return which images are healthy after the round that ``message`` began."""
         gap = total(power(result.second.mean - result.first.mean))
-        finite = result.proposal.variance.isfinite().flatten(1).all(1)
-        # Rounding alone leaves tiny gaps, and no sound denoiser removes more than the whole image.
-        limit = (GROWTH * self._least_gap).clamp(1e-5 * self._energy, 2 * self._energy)
-        healthy = finite & (gap <= limit)
+        # Rounding alone leaves tiny gaps, and only the first rounds may leave large ones.
+        ceiling = max(LARGE, 2 * 0.5**self._rounds) * self._energy
+        limit = (GROWTH * self._reference).clamp(1e-5 * self._energy, ceiling)
+        healthy = (gap <= limit) & result.proposal.variance.isfinite().flatten(1).all(1)
+
+        sound = (gap <= LARGE * self._energy) | (self._rounds == 0)
         gap = gap.maximum(HARMLESS * total(error))
-        best = healthy & (gap <= self._least_gap)
-        self._least_gap = torch.where(best, gap, self._least_gap)
+        best = healthy & sound & (gap <= self._least_gap)
+        if self._rounds:  # The first round starts from nothing, and says little about the next.
+            least = self._reference.minimum(gap)
+            self._reference = choose(healthy, least, self._reference)
+        self._least_gap = choose(best, gap, self._least_gap)
         self.message = choose_message(best, message, self.message)
         self.estimate = choose(best, result.first.mean, self.estimate)
+        self._rounds += 1
         return healthy
