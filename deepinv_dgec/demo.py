@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import math
 
 import numpy as np
@@ -23,7 +24,7 @@ def head_slice(img_size: tuple[int, int] = (256, 256)) -> Tensor:
     """
     from matplotlib.cbook import get_sample_data
 
-    with get_sample_data("s1045.ima.gz") as file:
+    with gzip.open(str(get_sample_data("s1045.ima.gz", asfileobj=False))) as file:
         pixels = np.frombuffer(file.read(), ">u2").astype(np.float32)
     magnitude = torch.from_numpy(pixels).view(1, 1, 256, 256)
     magnitude = interpolate(magnitude, img_size, mode="bilinear", antialias=True)

@@ -6,7 +6,7 @@ import re
 
 import torch
 
-from benchmarks.poster.scans import COLUMNS, SIZE, simulate
+from benchmarks.poster.scans import COLUMNS, simulate
 from benchmarks.poster.setup import Setup, score
 from benchmarks.poster.systems import SYSTEMS, evaluate
 from benchmarks.table import rst
@@ -36,8 +36,8 @@ def recovery(setup: Setup) -> str:
 
 
 def defaults(setup: Setup) -> str:
-    """PSNR / SSIM of the untuned systems on one coil at rate 1/4."""
-    truth = setup.test_images(SIZE)
+    """PSNR / SSIM of the untuned systems on one coil at rate 1/4. They are quick, so the images are larger."""
+    truth = setup.test_images(256)
     scans, rows = simulate(truth, 1, 4), []
     zero_filled = [scan.physics.A_adjoint(scan.y) for scan in scans]
     floor, _ = score(torch.cat(zero_filled), truth)

@@ -28,17 +28,14 @@ def demo(
     x = head_slice()
     mask = PointMaskGenerator((256, 256), acceleration=8).step(seed=0)["mask"]
     y, physics = simulate_scan(x, mask, n_coils=4)
-    psnr, images = PSNR(complex_abs=True, max_pixel=None), {}
-    for name, method in {
-        "Zero filling": lambda y, p: p.A_adjoint(y),
-        "D-GEC": DGEC(),
-    }.items():
-        start = time.perf_counter()
-        images[name] = method(y, physics)
-        seconds = time.perf_counter() - start
-        print(
-            f"{name:<12} PSNR {float(psnr(images[name], x)):.1f} dB in {seconds:.2f} s"
-        )
+    model, start = DGEC(), time.perf_counter()
+    x_hat = model(y, physics)
+    seconds = time.perf_counter() - start
+    images = {"Zero filling": physics.A_adjoint(y), "D-GEC": x_hat}
+    psnr = PSNR(complex_abs=True, max_pixel=None)
+    before, after = (float(psnr(image, x)) for image in images.values())
+    print(f"Zero filling: PSNR {before:.1f} dB")
+    print(f"D-GEC:        PSNR {after:.1f} dB in {seconds:.2f} s")
     with atomic_path(output) as path:
         plot_recoveries(x, images).savefig(path, dpi=130)
     print(f"Wrote {output}")

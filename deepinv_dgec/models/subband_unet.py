@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from deepinv_dgec.models.subband_features import (
     N_FEATURES,
@@ -101,7 +100,9 @@ class SubbandUNet(nn.Module):
         channels, height, width = x.shape[1] // 2, *x.shape[2:]
         pair = self.transform.pad(x).unflatten(1, (2, channels))
         if channels == 1:
-            pair = F.pad(pair, (0, 0, 0, 0, 0, 1))
+            # The network does best on circular noise. Shifted copies of the draw pass for independent ones.
+            shifted = [pair[:, 1].roll(2 ** len(self.levels), dim) for dim in (-2, -1)]
+            pair = torch.cat([pair, torch.stack(shifted, 1)], 2)
         peak = pair.detach().abs().amax((1, 2, 3, 4), keepdim=True).clamp_min(1e-30)
         pair = (pair / peak).to(self.levels[0].head.weight.dtype)  # type: ignore[union-attr]
         phase = smooth_phase(pair[:, 0])

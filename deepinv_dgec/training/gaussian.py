@@ -34,7 +34,9 @@ def gaussian_examples(
     targets, gains = [], torch.ones(count, 4, size, size)
     for gain in gains:
         real = rng.random() < 0.08
-        targets.append(draw_target(images[rng.integers(len(images))], size, rng, real))
+        targets.append(
+            draw_target(images[int(rng.integers(len(images)))], size, rng, real)
+        )
         if real:
             gain[1::2] = 0
         if rng.random() < 0.4:

@@ -45,7 +45,7 @@ class Rollouts:
     @torch.no_grad()
     def simulate(self, rng: np.random.Generator) -> None:
         """Reconstruct one more scan, and replace the oldest iterates by some of its own."""
-        image = self.images[rng.integers(len(self.images))]
+        image = self.images[int(rng.integers(len(self.images)))]
         size = int(
             rng.choice([112, 128, 160, 192, 256], p=[0.2, 0.35, 0.25, 0.15, 0.05])
         )
@@ -79,7 +79,7 @@ class Rollouts:
 
     def examples(self, count: int, size: int, rng: np.random.Generator) -> Tensor:
         """Return patches ``[count,6,size,size]``: the denoiser's input, its noise draw, and the target."""
-        patches = []
+        patches: list[Tensor] = []
         while len(patches) < count:
             example = self.pool[rng.integers(len(self.pool))]
             # Whole blocks of the transform, so that the subbands stay what they were.

@@ -9,7 +9,7 @@ def test_demo(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["demo"]) == 0
     zero_filling, ours = map(
-        float, re.findall(r"PSNR (\S+) dB in", capsys.readouterr().out)
+        float, re.findall(r"PSNR (\S+) dB", capsys.readouterr().out)
     )
     assert ours > zero_filling + 10
     with Image.open("dgec_demo.png") as picture:
