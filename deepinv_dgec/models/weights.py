@@ -48,7 +48,8 @@ def load_weights(path: str | Path, backbone: nn.Module | None = None) -> nn.Modu
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[_KEY])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            # Copied, or they would stay mapped to the file, and change or crash along with it.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, KeyError, json.JSONDecodeError) as error:
         raise ValueError(
             f"{path} is not a weight file of `dgec train` or save_weights(): {error}"
