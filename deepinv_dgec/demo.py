@@ -47,7 +47,9 @@ def simulate_scan(
     :return: the measurements, and the stock deepinv physics that made them.
     """
     sigma = math.sqrt(float(x.square().mean()) / n_coils * 10 ** (-snr / 10))
-    noise = GaussianNoise(sigma, rng=torch.Generator(x.device).manual_seed(seed))
+    # With the seed that the mask was drawn from, the noise would follow the mask.
+    rng = torch.Generator(x.device).manual_seed(seed + 0x5CA7)
+    noise = GaussianNoise(sigma, rng=rng)
     if n_coils == 1:
         physics = MRI(mask, noise_model=noise, device=x.device)
     else:

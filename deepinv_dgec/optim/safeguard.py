@@ -69,7 +69,9 @@ class Safeguard:
         sound = (gap <= LARGE * self._energy) | (self._rounds == 0)
         gap = gap.maximum(HARMLESS * total(error))
         best = healthy & sound & (gap <= self._least_gap)
-        if self._rounds:  # The first round starts from nothing, and says little about the next.
+        if (
+            self._rounds
+        ):  # The first round starts from nothing, and says little about the next.
             least = self._reference.minimum(gap)
             self._reference = choose(healthy, least, self._reference)
         self._least_gap = choose(best, gap, self._least_gap)
