@@ -9,6 +9,7 @@ import numpy as np
 from deepinv_dgec.io import RawScan, read_array
 from deepinv_dgec.io.folders import extension
 from deepinv_dgec.io.read import locate
+from deepinv_dgec.layout import fit_maps, fit_mask
 
 
 def select_slices(text: str | None, count: int) -> list[int]:
@@ -32,24 +33,7 @@ def select_slices(text: str | None, count: int) -> list[int]:
 def read_mask(path: Path, scan: RawScan) -> np.ndarray:
     """A mask ``[slices or 1, H or 1, W or 1]``."""
     mask = _read(path, "--mask", ("mask", "pattern"), scan)
-    mask = mask[(None,) * max(3 - mask.ndim, 0)]
-    # deepinv and BART repeat a mask over channels and coils.
-    while mask.ndim > 3 and (mask == mask[:, :1]).all():
-        mask = mask[:, 0]
-    slices, _, _, height, width = scan.shape
-    if (
-        mask.shape == (1, width, 1) and width != height
-    ):  # A column vector, as in MATLAB.
-        mask = mask.swapaxes(1, 2)
-    sizes = (slices, height, width)
-    if mask.ndim > 3 or any(
-        n not in (1, m) for n, m in zip(mask.shape, sizes, strict=True)
-    ):
-        raise ValueError(
-            f"--mask of shape {mask.shape} does not fit; save it as ({width},), "
-            f"({height}, {width}) or {sizes}"
-        )
-    return mask
+    return fit_mask(mask, (scan.shape[0], *scan.shape[2:]), "--mask")
 
 
 def read_maps(path: Path, scan: RawScan) -> np.ndarray:
@@ -57,17 +41,9 @@ def read_maps(path: Path, scan: RawScan) -> np.ndarray:
     maps = _read(
         path, "--maps", ("maps", "coilmaps", "sens", "smaps", "mps", "csm"), scan
     )
-    slices, _, coils, height, width = scan.shape
-    given, wanted = maps.shape, (coils, height, width)
-    if given[-3:] != wanted and maps.squeeze().shape == (height, width, coils):
-        maps = np.moveaxis(maps.squeeze(), -1, 0)
-    maps = maps[(None,) * max(4 - maps.ndim, 0)]
-    maps = maps[:, None] if maps.ndim == 4 else maps
-    if maps.shape[2:] != wanted or len(maps) != slices:
-        raise ValueError(
-            f"--maps of shape {given} do not fit; save them as {(slices, *wanted)}, for "
-            "slices, coils, rows and columns"
-        )
+    maps = fit_maps(maps, (scan.shape[0], *scan.shape[2:]), "--maps")
+    if len(maps) < scan.shape[0]:
+        raise ValueError(f"--maps hold one slice; give all {scan.shape[0]} of them")
     return maps
 
 

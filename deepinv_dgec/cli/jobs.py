@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from deepinv_dgec.io import cfl
+from deepinv_dgec.io import cfl, open_scan
 from deepinv_dgec.io.folders import extension, visible_files
 from deepinv_dgec.io.read import INPUT_EXTENSIONS, locate
 from deepinv_dgec.io.write import check_output
@@ -32,13 +32,16 @@ class Job:
         return all(path.exists() for path in _with_headers(self.outputs))
 
 
-def plan(request: Job, suffix: str, given: Sequence[Path]) -> list[Job]:
+def plan(
+    request: Job, suffix: str, given: Sequence[Path], overwrite: bool
+) -> list[Job]:
     r"""
     Expand folders into one job per file, and check that no input would be overwritten.
 
     :param Job request: the paths as the user gave them.
     :param str suffix: the images' extension, where only their folder is given.
     :param given: further inputs, such as a mask.
+    :param bool overwrite: whether the outputs of a single file may replace other raw data.
     """
     given = [locate(path) for path in given]
     if request.source.is_dir():
@@ -61,6 +64,13 @@ def plan(request: Job, suffix: str, given: Sequence[Path]) -> list[Job]:
             _check_writable(path)
         for path in filter(None, (job.image, job.error_map)):
             check_output(path)
+        for path in job.outputs:
+            # As after `dgec reconstruct *.h5` on two scans. A folder's run skips what exists.
+            if not (overwrite or request.source.is_dir()) and _holds_kspace(path):
+                raise ValueError(
+                    f"{path} holds raw k-space; choose another name for the output, or "
+                    "pass --overwrite"
+                )
     return jobs
 
 
@@ -108,6 +118,14 @@ def _with_headers(paths: Iterable[Path]) -> list[Path]:
 def _identity(path: Path) -> object:
     """The same for every name of a file: links, and other letter cases where they match."""
     return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
+
+
+def _holds_kspace(path: Path) -> bool:
+    try:
+        with open_scan(path) as scan:
+            return not scan.from_images
+    except ValueError:
+        return False
 
 
 def _check_writable(path: Path) -> None:

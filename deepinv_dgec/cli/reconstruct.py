@@ -98,7 +98,11 @@ def reconstruct(
         typer.Option(help="The images' format, when OUTPUT is a folder."),
     ] = "nii.gz",
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Redo the finished files of a folder.")
+        bool,
+        typer.Option(
+            "--overwrite",
+            help="Redo the finished files of a folder, or replace a raw file.",
+        ),
     ] = False,
 ) -> None:
     """Reconstruct images from raw Cartesian k-space. No option is needed.
@@ -116,7 +120,7 @@ def reconstruct(
     from deepinv_dgec.cli.worker import Worker
 
     given = [path for path in (mask, maps, weights) if path]
-    jobs = plan(Job(source, output, report, error_map), f".{format}", given)
+    jobs = plan(Job(source, output, report, error_map), f".{format}", given, overwrite)
     worker = Worker(
         layout={"variable": variable, "axes": axes, "domain": domain},
         slices=slices,

@@ -19,9 +19,19 @@ def is_first() -> bool:
     return not _launched() or os.environ["RANK"] == "0"
 
 
-def local_rank() -> int:
-    """This process's number on its machine."""
-    return int(os.environ["LOCAL_RANK"]) if _launched() else 0
+def working_device(name: str | None) -> str:
+    """The device that ``--device`` names. By default, this process's GPU if there is one."""
+    import torch
+
+    if name in (None, "cuda") and torch.cuda.is_available():
+        rank = int(os.environ["LOCAL_RANK"]) if _launched() else 0
+        name = f"cuda:{rank % torch.cuda.device_count()}"
+    try:
+        return str(torch.ones(1, device=name or "cpu").device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(
+            f"--device {name} is not available here; try --device cpu"
+        ) from error
 
 
 def join(items: list[T]) -> list[T]:

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from deepinv_dgec.cli.shards import working_device
+
 
 def train(
     folder: Annotated[
@@ -79,6 +81,6 @@ def train(
         init=init,
         hold_out=hold_out or (),
         seed=seed,
-        device=device,
+        device=working_device(device),
     )
     print(f"Wrote {output}")

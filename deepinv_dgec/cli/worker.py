@@ -60,7 +60,7 @@ class Worker:
         if self._model is None:
             from deepinv_dgec import DGEC, CorrCorr
 
-            self.device = _working_device(self.device)
+            self.device = shards.working_device(self.device)
             denoiser = CorrCorr(pretrained=self.weights) if self.weights else CorrCorr()
             self._model = DGEC(denoiser, strength=self.strength).to(self.device)
         return self._model
@@ -80,7 +80,7 @@ class Worker:
             for n, i in enumerate(
                 tqdm(indices, unit="slice", leave=False, disable=None)
             ):
-                chosen = (None if x is None else x[i % len(x)] for x in (mask, maps))
+                chosen = (None if x is None else x[[i % len(x)]] for x in (mask, maps))
                 with attributed(job.source, f"slice {i}: " * (scan.shape[0] > 1)):
                     images[n], errors[n], frames = self._slice(scan, i, *chosen)
                 records += frames
@@ -108,7 +108,7 @@ class Worker:
         full = scan.read(index)
         size = scan.image_size or full.shape[-2:]
         # What the user gives lies on the file's grid, oversampling included.
-        if maps is None and (mask is None or len(mask) == 1):
+        if maps is None and (mask is None or mask.shape[-2] == 1):
             full = remove_oversampling(full, size[0])
         kspace = full
         if self.undersample:
@@ -119,12 +119,13 @@ class Worker:
         result = reconstruct(
             kspace,
             mask=mask,
-            coil_maps=None if maps is None else maps[None],
+            coil_maps=maps,
             sigma=self.sigma,
             noise=scan.noise,
             model=self.load(),
             device=self.device,
             share_maps=len(kspace) > 1,
+            check_layout=False,  # The reader has settled it, for the whole file.
         )
         records = []
         for f, record in enumerate(result.report):
@@ -141,7 +142,7 @@ class Worker:
         )
 
     def _report(self, scan: RawScan, records: list[Record], seconds: float) -> Record:
-        # No path goes in, as files are often named after their patient.
+        # No file's or variable's name goes in, as they often hold the patient's.
         names = ("slices", "frames", "coils", "rows", "columns")
         report = {
             "format": scan.format,
@@ -167,27 +168,11 @@ def _scores_text(scores: dict[str, float]) -> str:
     return f"PSNR {scores['psnr']:.2f} dB, SSIM {scores['ssim']:.3f}"
 
 
-def _working_device(name: str | None) -> str:
-    import torch
-
-    if name in (None, "cuda") and torch.cuda.is_available():
-        name = f"cuda:{shards.local_rank() % torch.cuda.device_count()}"
-    try:
-        return str(torch.ones(1, device=name or "cpu").device)
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(
-            f"--device {name} is not available here; try --device cpu"
-        ) from error
-
-
 def _calibration_maps(
     scan: RawScan, index: int, rows: int, device: str | None
 ) -> np.ndarray | None:
-    """Coil maps ``[sets, coils, rows, W]`` from a separate calibration scan, if there is one."""
-    import torch
-
-    from deepinv_dgec.scan.calibration import calibrate
-    from deepinv_dgec.scan.inputs import Scan
+    """Coil maps ``[1, sets, coils, rows, W]`` from a separate calibration scan, if there is one."""
+    from deepinv_dgec.scan import estimate_maps
 
     if (
         scan.read_calibration is None
@@ -195,8 +180,8 @@ def _calibration_maps(
     ):
         return None
     # Calibration readouts are often short, so it is the maps that lose the oversampling.
-    problem = Scan(kspace, None, None, None, scan.noise, torch.device(device or "cpu"))
-    return crop(calibrate(problem[0]).maps.cpu().numpy(), (rows, kspace.shape[-1]))
+    maps = estimate_maps(kspace, noise=scan.noise, device=device, check_layout=False)
+    return crop(maps.cpu().numpy(), (rows, kspace.shape[-1]))
 
 
 def _save(

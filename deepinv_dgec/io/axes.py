@@ -7,8 +7,8 @@ from itertools import permutations
 
 import numpy as np
 
-from deepinv_dgec.io.domain import spread
 from deepinv_dgec.io.stored import StoredArray
+from deepinv_dgec.layout import peaks_in_middle
 
 _LEGEND = "x, y, z: k-space; c: coils; s: slices; t: echoes or repetitions; a: averages"
 
@@ -86,6 +86,9 @@ def guess_axes(array: StoredArray) -> str:
         reverse = volume.translate(str.maketrans("xz", "zx"))
         why = "may be 3-D k-space, whose readout must be x"
         raise _unclear(array, why, volume, reverse, spelled(plane, names[::-1]))
+    # Python's [slices, 1, H, W] and deepinv's [slices, 2, H, W] hold a single coil.
+    if len(array.shape) == 4 and others == [0] and min(plane) == 2:
+        return spelled(plane, "s")
     if len(others) < 2:
         return spelled(plane, "c")
     # Python puts slices first, and coils next or last. MATLAB has no such habit.
@@ -108,15 +111,22 @@ def check_coils(kspace: np.ndarray, axes: str, array: StoredArray) -> None:
         raise _unclear(array, why, *(axes.replace("c", letter) for letter in "ts"))
 
 
+def check_partitions(axes: str, array: StoredArray) -> None:
+    """Refuse a BART array whose dimension 2 is not k-space, but coils or slices."""
+    if "z" in axes and not _peaks(array, 2):
+        letters = "sz" if "c" in axes else "csz"
+        why = "does not peak along its third axis, as 3-D k-space would"
+        raise _unclear(array, why, *(axes.replace("z", letter) for letter in letters))
+
+
 def _peaks(array: StoredArray, axis: int) -> bool:
     """Whether the energy along an axis gathers in its middle, as in k-space."""
-    n = array.shape[axis]
     block = [slice(max(m // 2 - 4, 0), m // 2 + 5) for m in array.shape]
     block[axis] = slice(None)
     power = np.abs(array[tuple(block)].astype(complex)) ** 2
-    profile = np.moveaxis(power, axis, 0).reshape(n, -1).sum(axis=1)
-    central = abs(profile.argmax() - n // 2) <= max(n // 16, 1)
-    return bool(n >= 6 and central and spread(profile) < max(n / 6, 2))
+    return peaks_in_middle(
+        np.moveaxis(power, axis, -1).sum(tuple(range(power.ndim - 1)))
+    )
 
 
 def _unclear(array: StoredArray, why: str, *candidates: str) -> ValueError:

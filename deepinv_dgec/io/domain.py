@@ -6,6 +6,7 @@ import numpy as np
 
 from deepinv_dgec.io.fourier import crop, to_image, to_kspace
 from deepinv_dgec.io.raw import RawScan
+from deepinv_dgec.layout import find_domain, shifted_axes
 
 DOMAINS = ("kspace", "corner", "image")
 
@@ -45,53 +46,28 @@ def to_centred_kspace(scan: RawScan, domain: str | None, volume: bool) -> None:
             data = np.fft.fftshift(data, (-2, -1)) * ramp
         return _without_rounding(data)
 
-    scan.read = read_kspace
+    scan.read, scan.from_images = read_kspace, domain == "image"
     if domain != "kspace":
         found = "coil images" if domain == "image" else "k-space with DC in the corner"
         scan.notes.append(f"took it as {found} (--domain {domain})")
 
 
-def spread(profile: np.ndarray) -> float:
-    """The number of positions that a profile of energies effectively covers."""
-    return (
-        float(1 / np.square(profile / profile.sum()).sum()) if profile.any() else np.inf
-    )
-
-
-def _profile(x: np.ndarray, axis: int) -> np.ndarray:
-    return np.square(np.abs(x)).sum(axis=(0, 3 - axis), dtype=float)
-
-
 def _guess(probe: np.ndarray) -> str:
-    # Energy is packed into a few samples of k-space, and spread over an image.
-    magnitude = np.hypot.reduce(np.abs(probe), axis=0)
-    if np.ptp(magnitude[:, magnitude.any(axis=0)]) < 1e-3:
-        return "kspace"  # The exception is a point source, and no image is this flat.
-    profiles = [_profile(probe, axis) for axis in (1, 2)]
-    ratios = np.array(
-        [
-            spread(_profile(to_image(probe, [axis]), axis)) / spread(profile)
-            for axis, profile in zip((1, 2), profiles, strict=True)
-        ]
-    )
-    if (ratios < 0.5).all():
-        return "image"
-    if (ratios < 0.5).any() or ratios.prod() < 1.5:
+    domain = find_domain(probe)
+    if domain is None:
         raise ValueError(
             "its array looks like neither Cartesian k-space nor coil images, and radial "
             "or spiral data is not supported; check --axes, or say what it is with "
             "--domain kspace or --domain image"
         )
-    peak = [int(profile.argmax()) for profile in profiles]
-    offsets = np.abs(np.divide(peak, probe.shape[1:]) - 0.5)
-    if (offsets <= 0.35).all():
-        return "kspace"
-    if (offsets >= 0.4).all():
-        return "corner"
-    raise ValueError(
-        f"its k-space peaks at {tuple(peak)} of {probe.shape[1:]}, neither in the centre nor "
-        "in the corner; shift or zero-pad it, or pass --domain kspace or --domain corner"
-    )
+    if domain != "kspace":
+        return "image" if domain == "image" else "kspace"
+    if len(shifted := shifted_axes(probe)) == 1:
+        raise ValueError(
+            "its k-space peaks on an edge, neither in the centre nor in the corner; shift "
+            "or zero-pad it, or pass --domain kspace or --domain corner"
+        )
+    return "corner" if shifted else "kspace"
 
 
 def _without_rounding(kspace: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from deepinv_dgec.io.folders import extension, visible_files
 from deepinv_dgec.io.fourier import to_image
 from deepinv_dgec.io.limits import MAX_LOADED, check_size
 from deepinv_dgec.io.stored import choose
+from deepinv_dgec.layout import find_domain
 
 
 def find_images(folder: str | os.PathLike[str]) -> list[Path]:
@@ -50,9 +51,11 @@ def read_images(path: str | os.PathLike[str]) -> np.ndarray:
             raise ValueError("holds no images; save a numeric array [..., H, W]")
         if not np.isfinite(images).all():
             raise ValueError("holds NaN or infinite pixels; set them to zero")
+        images = images.reshape(-1, *images.shape[-2:])
+        if np.iscomplexobj(images) and images.any() and find_domain(images) == "kspace":
+            raise ValueError("holds k-space, not images; save its reconstruction")
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
-    images = images.reshape(-1, *images.shape[-2:])
     if np.iscomplexobj(images):
         return images.astype(np.complex64)
     return np.abs(images.astype(np.float32))

@@ -9,8 +9,6 @@ from collections.abc import Sequence
 MAX_AXIS = 2**14
 #: Most samples held at once: a slice with its frames, or an array that is loaded whole.
 MAX_LOADED = 2**31
-#: Most samples in one 2-D slice, over all of its coils.
-MAX_SLICE = 2**28
 #: Most samples in one scan.
 MAX_SCAN = 2**35
 #: Most readouts in an ISMRMRD file.

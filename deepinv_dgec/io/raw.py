@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from deepinv_dgec.io.geometry import Geometry
-from deepinv_dgec.io.limits import MAX_LOADED, MAX_SCAN, MAX_SLICE, check_size
+from deepinv_dgec.io.limits import MAX_LOADED, MAX_SCAN, check_size
+from deepinv_dgec.layout import MAX_SLICE
 
 
 @dataclass
@@ -29,6 +30,8 @@ class RawScan:
     :param Geometry geometry: where the voxels lie.
     :param list frames: each frame's counters, such as ``{"echo": 1, "repetition": 0}``.
     :param tuple bart_dims: the dimensions of a cfl file that take slices, rows and columns.
+    :param str variable: the array's name in its file.
+    :param bool from_images: whether the file holds images, which ``read`` transforms.
     """
 
     format: str
@@ -41,6 +44,8 @@ class RawScan:
     geometry: Geometry | None = None
     frames: list[dict[str, int]] = field(default_factory=list)
     bart_dims: tuple[int, ...] = (13, 0, 1)
+    variable: str = ""
+    from_images: bool = False
 
     def __post_init__(self) -> None:
         check_size(self.shape[2:], MAX_SLICE, "a slice")
@@ -54,5 +59,6 @@ class RawScan:
             for n, noun in zip(counts, ("slice", "frame", "coil"), strict=True)
             if n > 1 or noun != "frame"
         ]
-        size = f"{self.format}, {', '.join(parts)}, {height}x{width}"
+        source = self.format + f" '{self.variable}'" * bool(self.variable)
+        size = f"{source}, {', '.join(parts)}, {height}x{width}"
         return "; ".join([size, *self.notes])

@@ -12,6 +12,7 @@ import numpy as np
 
 from deepinv_dgec.io import cfl, fastmri, hdf5, matlab, mrd, npy, twix
 from deepinv_dgec.io.arrays import Layout, find_kspace, to_scan
+from deepinv_dgec.io.axes import check_partitions
 from deepinv_dgec.io.folders import extension
 from deepinv_dgec.io.raw import RawScan
 from deepinv_dgec.io.stored import StoredArray, choose
@@ -97,8 +98,10 @@ def _open(path: Path, layout: Layout, stack: ExitStack) -> RawScan:
     name = find_kspace(arrays, layout.variable)
     array = arrays[name]
     if format != "BART" or layout.axes:
-        return to_scan(f"{format} '{name}'" if name else format, array, layout, stack)
-    scan = to_scan(format, array, replace(layout, axes=cfl.axes(array.shape)), stack)
+        return replace(to_scan(format, array, layout, stack), variable=name)
+    axes = cfl.axes(array.shape)
+    check_partitions(axes, array)
+    scan = to_scan(format, array, replace(layout, axes=axes), stack)
     if 1 in array.shape[:3]:
         scan.bart_dims = (13, *(d for d in range(3) if array.shape[d] > 1))
     if array.shape[cfl.ECHO : cfl.ECHO + 1] == (scan.shape[1],):

@@ -1,10 +1,16 @@
 """From raw k-space to an image: what was sampled, calibration and reconstruction."""
 
 from deepinv_dgec.scan.evaluation import scores, undersample, zero_filled
-from deepinv_dgec.scan.pipeline import Reconstruction, prepare, reconstruct
+from deepinv_dgec.scan.pipeline import (
+    Reconstruction,
+    estimate_maps,
+    prepare,
+    reconstruct,
+)
 
 __all__ = [
     "Reconstruction",
+    "estimate_maps",
     "prepare",
     "reconstruct",
     "scores",

@@ -41,6 +41,8 @@ _THRESHOLDS = 0.01, 0.004
 _CROP = 0.9
 # A second set is kept if it holds this much of the first one's energy, above the noise.
 _WRAP = 1e-3
+# A noise scan this many times louder than the data's own noise is in other units.
+_TOO_LOUD = 5
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,10 @@ def _snr(kspace: Tensor, covariance: Tensor) -> float:
     return signal / max(2 * (_level(covariance) / peak) ** 2, 1e-12 * signal)
 
 
+def _estimate_noise(scan: Slice) -> Tensor:
+    return estimate_noise_covariance(scan.kspace[None], scan.mask[None])[0]
+
+
 def _noise(scan: Slice) -> tuple[Tensor, str]:
     """The noise covariance and where it came from."""
     white = torch.eye(len(scan.kspace), dtype=torch.complex128, device=scan.mask.device)
@@ -77,11 +83,18 @@ def _noise(scan: Slice) -> tuple[Tensor, str]:
     elif scan.sigma is not None:
         covariance, source = white, "given"
     else:
-        covariance = estimate_noise_covariance(scan.kspace[None], scan.mask[None])[0]
-        source = "estimated"
+        covariance, source = _estimate_noise(scan), "estimated"
     if scan.sigma is not None:
         covariance = covariance * (scan.sigma / _level(covariance)) ** 2
     return covariance, source
+
+
+def _lower_to_data(covariance: Tensor, scan: Slice, block: Tensor) -> Tensor:
+    """Scale a noise scan's covariance down if the data cannot hold that much noise."""
+    most = _level(raise_to_centre(_estimate_noise(scan), block))
+    if 0 < _TOO_LOUD * most < _level(covariance):
+        return covariance * (most / _level(covariance)) ** 2
+    return covariance
 
 
 def _mixer(covariance: Tensor, signal: Tensor, snr: float) -> tuple[Tensor, Tensor]:
@@ -149,6 +162,8 @@ def calibrate(scan: Slice, sets: int | None = None) -> Calibration:
         # Apodised edges and noise scans in other units read low, and maps fitted to
         # noise give an aliased image.
         covariance = raise_to_centre(covariance, signal)
+        if scan.covariance is not None and scan.sigma is None:
+            covariance = _lower_to_data(covariance, scan, signal)
     snr = _snr(scan.kspace, covariance)
     mixer, back = _mixer(covariance, signal, snr)
     maps = given
@@ -161,8 +176,10 @@ def calibrate(scan: Slice, sets: int | None = None) -> Calibration:
         maps = orthonormalize(mix_coils(back, maps)) * support[:, None]
     if scan.sigma is not None:  # The caller's own figure is what the model is told.
         covariance = stated
+    if covariance is not stated:
+        source += ", raised" if _level(covariance) > _level(stated) else ", lowered"
     report |= {
-        "noise": source if covariance is stated else f"{source}, raised",
+        "noise": source,
         "sigma": _level(covariance),
         "coils": coils,
         "virtual_coils": len(mixer),

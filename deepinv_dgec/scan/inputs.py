@@ -10,16 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deepinv_dgec.layout import MAX_SLICE, fit_maps, fit_mask
 from deepinv_dgec.physics.whitening import sample_covariance
-from deepinv_dgec.scan.layout import check_layout
+from deepinv_dgec.scan.layout import require_centred_kspace
 from deepinv_dgec.scan.sampling import find_mask
 
 Array = Tensor | np.ndarray
 
 #: Most pixels in one image.
 MAX_PIXELS = 2**24
-#: Most samples in one slice, over all of its coils.
-MAX_SLICE = 2**28
+#: Fewest rows and columns.
+MIN_SIDE = 8
 #: Most coils.
 MAX_COILS = 1024
 
@@ -66,41 +67,24 @@ def as_slices(kspace: Array) -> Array:
             f"{MAX_PIXELS:,} pixels and {MAX_SLICE:,} samples per slice. Check the order "
             "of its axes, or crop it."
         )
+    if min(shape[-2:]) < MIN_SIDE:
+        raise ValueError(
+            f"kspace of shape {shape} has fewer than {MIN_SIDE} rows or columns. If the "
+            "coils are last, pass numpy.moveaxis(kspace, -1, -3)."
+        )
     return slices
 
 
-def _masks(mask: Array, batch: int, height: int, width: int) -> Tensor:
+def _masks(mask: Array, shape: tuple[int, ...]) -> Tensor:
     values = as_tensor(mask, "mask")
-    given = tuple(values.shape)
     if ((values != 0) & (values != 1)).any():
         raise ValueError("mask must hold only zeros and ones; pass mask > 0.")
-    masks = values != 0
-    if masks.ndim == 4 and (masks == masks[:, :1]).all():
-        masks = masks[:, 0]
-    try:
-        masks = masks.expand(batch, height, width)
-    except RuntimeError:
-        raise ValueError(
-            f"A mask of shape {given} does not fit {batch} slice(s) of {height}x{width}. "
-            "Pass (W,), (H, 1), (H, W) or (slices, H, W), the same for every coil."
-        ) from None
+    masks = fit_mask(values != 0, shape, "mask").expand(shape[0], *shape[2:])
     if not masks.any():
         raise ValueError(
             "mask is empty. Mark acquired samples with 1, or leave it out."
         )
     return masks
-
-
-def _maps(coil_maps: Array, batch: int, shape: tuple[int, ...]) -> Array:
-    given = tuple(coil_maps.shape)
-    maps = coil_maps[(None,) * max(4 - len(given), 0)]
-    maps = maps[:, None] if maps.ndim == 4 else maps
-    if tuple(maps.shape[2:]) != shape or len(maps) not in (1, batch):
-        raise ValueError(
-            f"coil_maps of shape {given} do not fit {batch} slice(s) of {shape}. Pass "
-            "[coils, H, W], [slices, coils, H, W] or [slices, sets, coils, H, W]."
-        )
-    return maps
 
 
 def _covariance(noise: Array, coils: int) -> Tensor:
@@ -160,14 +144,13 @@ class Scan:
         sigma: float | Array | None,
         noise: Array | None,
         device: torch.device,
+        check_layout: bool = True,
     ) -> None:
         self.kspace = as_slices(kspace)
-        batch, coils, height, width = self.kspace.shape
-        self.masks = None if mask is None else _masks(mask, batch, height, width)
+        batch, coils, *_ = shape = tuple(self.kspace.shape)
+        self.masks = None if mask is None else _masks(mask, shape)
         self.maps = (
-            None
-            if coil_maps is None
-            else _maps(coil_maps, batch, (coils, height, width))
+            None if coil_maps is None else fit_maps(coil_maps, shape, "coil_maps")
         )
         self.sigmas = None if sigma is None else _sigmas(sigma, batch)
         self.covariance = (
@@ -176,8 +159,9 @@ class Scan:
         self.device = device
         # One pass now, so that a bad last slice does not waste the work on the others.
         self.peaks = [float(as_tensor(k, "kspace").abs().max()) for k in self.kspace]
-        if max(self.peaks) > 0:
-            check_layout(as_tensor(self.kspace[int(np.argmax(self.peaks))], "kspace"))
+        if check_layout and max(self.peaks) > 0:
+            brightest = as_tensor(self.kspace[int(np.argmax(self.peaks))], "kspace")
+            require_centred_kspace(brightest.cpu().numpy())
 
     def __len__(self) -> int:
         return len(self.kspace)

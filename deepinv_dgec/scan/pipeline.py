@@ -81,6 +81,7 @@ def prepare(
     device: str | torch.device | None = None,
     share_maps: bool = False,
     sets: int | None = None,
+    check_layout: bool = True,
 ) -> tuple[Tensor, LinearPhysics]:
     r"""
     Turn raw k-space into data and physics for any deepinv reconstructor.
@@ -107,7 +108,7 @@ def prepare(
         (torch.Size([1, 2, 4, 64, 64]), 'MultiCoilMRI')
     """
     device = torch.device(device or _home(kspace))
-    scan = Scan(kspace, mask, coil_maps, sigma, noise, device)
+    scan = Scan(kspace, mask, coil_maps, sigma, noise, device, check_layout)
     batch, coils, height, width = scan.kspace.shape
     data = torch.zeros(
         batch,
@@ -134,6 +135,28 @@ def prepare(
     return pose(data, masks, maps, sigmas)
 
 
+def estimate_maps(
+    kspace: Array,
+    *,
+    noise: Array | None = None,
+    device: str | torch.device | None = None,
+    check_layout: bool = True,
+) -> Tensor:
+    r"""
+    Estimate one slice's coil maps from a separate calibration scan.
+
+    The arguments are those of :func:`~deepinv_dgec.prepare`. ``kspace`` is
+    ``[coils, H, W]``, zero-padded to the size of the scan that the maps are for.
+
+    :return: ``[1, sets, coils, H, W]``, to pass as ``coil_maps``.
+    """
+    device = torch.device(device or _home(kspace))
+    scan = Scan(kspace, None, None, None, noise, device, check_layout)
+    if len(scan) > 1 or scan[0].empty:
+        raise ValueError("Pass one slice of calibration data that is not all zero.")
+    return calibrate(scan[0]).maps[None]
+
+
 def _home(kspace: Array) -> torch.device:
     return kspace.device if isinstance(kspace, Tensor) else torch.device("cpu")
 
@@ -151,6 +174,7 @@ def reconstruct(
     share_maps: bool = False,
     sets: int | None = None,
     refill: bool = True,
+    check_layout: bool = True,
 ) -> Reconstruction:
     r"""
     Reconstruct Cartesian k-space, estimating whatever is not given.
@@ -175,6 +199,8 @@ def reconstruct(
     :param bool refill: keep the measured samples, noise included, and let the model fill
         in only the others. ``False``, or given ``coil_maps``, returns the model's own,
         denoised image.
+    :param bool check_layout: refuse an array that looks like coil images, or has its coils
+        last or DC in the corner.
     :raises ValueError: for input that would not give a right image, with the remedy.
 
     |sep|
@@ -191,7 +217,7 @@ def reconstruct(
         (torch.Size([64, 64]), 2.0)
     """
     device = _device(device, model, kspace)
-    scan = Scan(kspace, mask, coil_maps, sigma, noise, device)
+    scan = Scan(kspace, mask, coil_maps, sigma, noise, device, check_layout)
     model = DGEC() if model is None else model
     if isinstance(model, torch.nn.Module):
         model.to(device)

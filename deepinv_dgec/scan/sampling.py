@@ -29,7 +29,8 @@ def find_mask(kspace: Tensor, given: Tensor | None = None) -> Tensor:
         return grid
     # Integer raw data has true zeros, but fewer than it has samples one step from zero.
     parts = torch.view_as_real(kspace[:, nonzero]).abs()
-    smallest = parts.amax((0, 2)) < 1.5 * parts[parts > 0].min()
+    step = parts[parts > 1e-5 * parts.mean()].min()  # Below that, an FFT's rounding.
+    smallest = parts.amax((0, 2)) < 1.5 * step
     return grid if holes <= smallest.sum() else nonzero
 
 

@@ -9,6 +9,7 @@ import nibabel
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.io import savemat
 
 from deepinv_dgec.cli import main
 from deepinv_dgec.io import cfl
@@ -172,6 +173,34 @@ def test_an_error_is_one_line_and_touches_nothing(tmp_path, capsys, args, messag
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("error: ") and message in line
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_other_raw_data_is_not_overwritten(kspace, capsys):
+    np.save("x.npy", kspace)
+    assert dgec("k.npy", "x.npy") == 1
+    assert "holds raw k-space" in capsys.readouterr().err
+    assert np.array_equal(np.load("x.npy"), kspace)
+    assert dgec("k.npy", "x.npy", "--overwrite") == 0
+    assert dgec("k.npy", "x.npy") == 0
+
+
+def test_the_domain_option_has_the_last_word(kspace):
+    np.save("k.npy", half := kspace[0, :, 15:])
+    assert dgec("k.npy", "x.npy") == 1
+    assert dgec("k.npy", "x.npy", "--domain", "kspace") == 0
+    assert error(np.load("x.npy"), rss(half[None])) < 1e-4
+
+
+def test_the_report_does_not_name_the_variable(kspace, tmp_path, capsys):
+    savemat("k.mat", {"Roe": kspace})
+    assert dgec("k.mat", "x.npy", "--report", "r.json") == 0
+    assert "MATLAB 'Roe'" in capsys.readouterr().err
+    assert "Roe" not in (tmp_path / "r.json").read_text()
+
+
+def test_training_refuses_an_unknown_device(capsys):
+    assert main(["train", ".", "w.safetensors", "--device", "gpu"]) == 1
+    assert "--device gpu" in capsys.readouterr().err
 
 
 def test_help_imports_nothing_heavy():

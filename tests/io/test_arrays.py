@@ -243,3 +243,17 @@ def test_fastmri_header_and_mask(tmp_path, make_kspace, ismrmrd_header, single_c
     with open_scan(tmp_path / "k.h5") as scan:
         assert scan.image_size == (16, 24)
         assert_allclose(scan.geometry.voxel, [2, 2, 3])
+
+
+def test_single_coil_slices_are_not_taken_for_coils(npy, make_kspace):
+    slices = make_kspace(3)[:, None]
+    for array in slices, np.concatenate([slices.real, slices.imag], 1):
+        assert_array_equal(read(npy(array))[:, 0], slices)
+
+
+@pytest.mark.parametrize("coils", [4, 8])
+def test_bart_coils_on_dimension_2_are_not_taken_for_3d(tmp_path, make_kspace, coils):
+    cfl.write(path := tmp_path / "k.cfl", make_kspace(coils), (2, 0, 1))
+    with pytest.raises(ValueError, match="--axes xyc or --axes xys or --axes xyz"):
+        read(path)
+    assert_array_equal(read(path, axes="xyc")[0, 0], make_kspace(coils))

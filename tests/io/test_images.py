@@ -80,3 +80,9 @@ def test_hidden_and_unrelated_files_are_skipped(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     assert find_images(tmp_path) == [tmp_path / "a/c.npy", tmp_path / "b.PNG"]
+
+
+def test_kspace_is_not_trained_on(tmp_path, make_kspace):
+    np.save(tmp_path / "k.npy", make_kspace())
+    with pytest.raises(ValueError, match="holds k-space"):
+        read_images(tmp_path / "k.npy")

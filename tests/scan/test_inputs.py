@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from deepinv_dgec import prepare, reconstruct
+from deepinv_dgec.scan import estimate_maps, zero_filled
 from deepinv_dgec.scan.inputs import Scan
 from deepinv_dgec.tensors import ifft2c
 
@@ -18,6 +19,7 @@ def test_mask_shapes_and_types_agree(phantom, sense):
     for mask in (
         lines,
         lines.expand(40, 48).numpy().astype(np.uint8),
+        (scan.kspace * lines) != 0,
         lines.expand(1, 1, 40, 48).double(),
         lines.expand(1, 2, 40, 48).float(),
     ):
@@ -83,6 +85,7 @@ def test_bad_options_are_refused(phantom, options, message):
         (lambda k: k.repeat(4, 1, 1).movedim(0, -1), "moveaxis"),
         (lambda k: ifft2c(k).movedim(0, -1), "moveaxis"),
         (ifft2c, "coil images"),
+        (lambda k: (zero_filled(k) > 0.1) + 0j, "coil images"),
         (
             lambda k: torch.fft.ifftshift(k, (-2, -1)),
             r"fftshift\(kspace, axes=\(-2, -1\)",
@@ -115,3 +118,20 @@ def test_a_volume_is_converted_one_slice_at_a_time(phantom):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < volume.nbytes / 8
+
+
+def test_the_layout_check_can_be_overruled(phantom, sense):
+    kspace = phantom(coils=1).kspace[..., 30:]
+    with pytest.raises(ValueError, match="check_layout=False"):
+        reconstruct(kspace)
+    image = reconstruct(kspace, model=sense, check_layout=False).image
+    torch.testing.assert_close(image.abs(), zero_filled(kspace))
+
+
+def test_maps_from_a_separate_calibration_scan(phantom, sense):
+    scan = phantom()
+    maps = estimate_maps(scan.kspace * (abs(torch.arange(64) - 32) < 10))
+    result = reconstruct(scan.kspace * scan.lines(2, 1), coil_maps=maps, model=sense)
+    assert scan.error(result.image) < 0.03
+    with pytest.raises(ValueError, match="not all zero"):
+        estimate_maps(0 * scan.kspace)

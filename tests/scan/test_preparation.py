@@ -196,3 +196,12 @@ def test_an_understated_noise_level_does_not_spoil_the_maps(phantom, sense, name
     source, sigma = {"noise": ("given, raised", 0.1), "sigma": ("given", 1e-4)}[name]
     assert result.report[0]["noise"] == source
     assert result.report[0]["sigma"] == pytest.approx(sigma, rel=0.3)
+
+
+def test_a_noise_scan_in_larger_units_is_lowered(phantom, sense):
+    scan = phantom(sigma=0.01, coils=4)
+    kspace = scan.kspace * scan.lines(2, 24)
+    for factor, source in (0.01, "given"), (10, "given, lowered"):
+        (report,) = reconstruct(kspace, noise=factor * scan.noise, model=sense).report
+        assert report["noise"] == source
+        assert report["sigma"] == pytest.approx(0.01, rel=0.15)

@@ -56,3 +56,9 @@ def test_calibration_region(phantom, centre, shift, expected):
     mask = scan.lines(3, centre).expand(64, 64)
     region = calibration_region(kspace.roll(shift, -1) * mask, mask)
     assert region == (slice(20, 44), slice(*expected))
+
+
+def test_true_zeros_are_found_among_rounding_errors(phantom):
+    parts = torch.view_as_real(phantom(coils=1).kspace * 400).round()
+    kspace = torch.view_as_complex(parts)
+    assert find_mask(kspace + 1e-15j * (kspace != 0)).all()
