@@ -91,8 +91,14 @@ class CorrCorr(Denoiser):
         """
         pair = self._with_noise(x, sigma, noise)
         if return_error:
-            return self.backbone.posterior(pair)  # type: ignore[operator]
-        return self.backbone(pair)
+            return tuple(out.to(x.dtype) for out in self.backbone.posterior(pair))  # type: ignore[operator]
+        clean = self.backbone(pair)
+        if clean.shape != x.shape:
+            raise ValueError(
+                f"The backbone must map {list(pair.shape)} to the clean {list(x.shape)}, "
+                f"but returned {list(clean.shape)}."
+            )
+        return clean
 
     def predicts_error(self, transform: WaveletTransform) -> bool:
         """Whether the backbone predicts the error of this transform's coefficients."""

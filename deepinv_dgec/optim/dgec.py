@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,6 +88,18 @@ class DGECIteration(OptimIterator):
 
 def _estimate(X: dict[str, Any]) -> Tensor:
     return X["est"][0]
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    """Switch off dropout and batch statistics, which would tie a batch's images together."""
+    training = [module for module in model.modules() if module.training]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
 
 
 class DGEC(BaseOptim):
@@ -267,7 +280,8 @@ class DGEC(BaseOptim):
         self.has_converged = False
         self.fixed_point.max_iter = self.max_iter
         self.fixed_point.early_stop = self.early_stop
-        X, metrics = self.fixed_point(y, physics, **kwargs)
+        with _evaluating(self):
+            X, metrics = self.fixed_point(y, physics, **kwargs)
         if diverged := X["run"].restarts.nonzero().flatten().tolist():
             warnings.warn(
                 f"D-GEC began to diverge on image(s) {diverged} and recovered from the best iterate. "

@@ -56,7 +56,12 @@ class GenericEncoding(Encoding):
 
     def _estimate_sigma(self) -> Tensor:
         physics, y = self._physics, self._y
-        if isinstance(physics, CARTESIAN) and y.shape[-2:] == self.img_size:
+        # SequentialMRI, for one, adds an axis of time.
+        stock = (
+            y.ndim == 4 + hasattr(physics, "coil_maps")
+            and y.shape[-2:] == self.img_size
+        )
+        if stock and isinstance(physics, CARTESIAN):
             kspace, mask, _ = unpack(y, physics)
             return estimate_sigma(kspace, mask != 0)
         # Donoho's rule: the finest details of the back-projection are mostly noise.

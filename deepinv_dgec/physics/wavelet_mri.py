@@ -40,7 +40,7 @@ class WaveletMRI(LinearPhysics):
         :class:`~deepinv_dgec.physics.MultiSetMRI`.
     :param str wavelet: name of an orthogonal wavelet.
     :param int levels: depth of the transform.
-    :param tuple img_size: the image's size. Needed only to crop the padding for a physics without a mask.
+    :param tuple img_size: the image's size. Needed only where neither an MRI mask nor coil maps show it.
     """
 
     def __init__(
@@ -83,13 +83,15 @@ class WaveletMRI(LinearPhysics):
     def to_image(self, coefficients: Tensor) -> Tensor:
         r"""Return :math:`\Psi^\top c`, without the padding."""
         size = self._image_size
-        mask = getattr(self.physics, "mask", None)
         if size is None and isinstance(self.physics, CARTESIAN):
-            size = tuple(mask.shape[-2:])  # type: ignore[union-attr]
+            size = tuple(
+                getattr(self.physics, "coil_maps", self.physics.mask).shape[-2:]
+            )
         if size and self.transform.padded_size(size) != coefficients.shape[-2:]:
             raise ValueError(
                 f"An image of size {size[-2:]} has coefficients of size "
-                f"{self.transform.padded_size(size)}, got {tuple(coefficients.shape[-2:])}."
+                f"{self.transform.padded_size(size)}, got {tuple(coefficients.shape[-2:])}. "
+                "If the image has another size, pass it to WaveletMRI as img_size."
             )
         return self.transform.synthesise(coefficients, size)
 

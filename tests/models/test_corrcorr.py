@@ -97,3 +97,8 @@ def test_serves_deepinv_pnp(scan, psnr):
 def test_bad_input(x, arguments, cause):
     with pytest.raises(ValueError, match=cause):
         CorrCorr()(x, **arguments)
+
+
+def test_a_backbone_with_the_wrong_output_is_refused():
+    with pytest.raises(ValueError, match="backbone must map"):
+        CorrCorr(torch.nn.Conv2d(4, 1, 1))(torch.ones(1, 2, 8, 8), 0.1)

@@ -41,3 +41,11 @@ def test_foreign_truncated_and_newer_files_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(weights, "FORMAT_VERSION", 0)
     with pytest.raises(ValueError, match="Upgrade"):
         CorrCorr()
+
+
+def test_loaded_weights_outlive_their_file(tmp_path):
+    network, path = SubbandUNet(widths=(8, 8), blocks=(1, 1)), tmp_path / "w"
+    save_weights(network, path)
+    loaded = weights.load_weights(path)
+    path.write_bytes(bytes(path.stat().st_size))
+    torch.testing.assert_close(loaded.state_dict(), network.state_dict())

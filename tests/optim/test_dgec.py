@@ -290,3 +290,28 @@ def test_bad_input(y, physics, cause):
 def test_bad_options(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         DGEC(**option)(torch.ones(1, 2, 8, 8), MRI(img_size=(8, 8)))
+
+
+def test_a_model_in_double_precision(scan):
+    _, y, physics = scan(size=(48, 48))
+    single = DGEC(max_iter=3)(y, physics)
+    double = DGEC(max_iter=3).double()(y.double(), physics.double())
+    torch.testing.assert_close(double, single, atol=1e-2, rtol=0)
+
+
+def test_the_denoiser_is_run_in_evaluation_mode(scan):
+    class Dropping(torch.nn.Dropout):
+        def forward(self, x, sigma):
+            return 0.99 * super().forward(x)
+
+    _, y, physics = scan(size=(32, 32))
+    model = DGEC(Dropping(), max_iter=1)
+    assert torch.equal(model(y, physics), model(y, physics))
+    assert model.denoiser.training
+
+
+def test_sequential_mri_without_a_noise_model(scan, psnr):
+    x, y, physics = scan(size=(48, 48))
+    shots = torch.stack([physics.mask * (torch.arange(48) % 2 == i) for i in (0, 1)], 2)
+    image = DGEC()(shots * y[:, :, None], deepinv.physics.SequentialMRI(shots))
+    assert psnr(image, x) > psnr(physics.A_adjoint(y), x) + 1
