@@ -5,14 +5,26 @@ from __future__ import annotations
 import torch
 from deepinv.physics import LinearPhysics
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from deepinv_dgec.physics.cartesian import CARTESIAN, unpack
 from deepinv_dgec.physics.encoding import Encoding, check_measurements, peak, per_image
+from deepinv_dgec.physics.masks import kspace_radius
 from deepinv_dgec.physics.noise_estimation import estimate_sigma
 from deepinv_dgec.tensors import power
 from deepinv_dgec.wavelets import WaveletTransform
 
 _PROBES = 12
+_RINGS = 6
+
+
+def _quietest_ring_ratio(pair: Tensor) -> Tensor:
+    """The least ratio of two batches' power over rings of k-space, for operators that blur."""
+    radius = torch.fft.ifftshift(kspace_radius(*pair.shape[-2:])).to(pair.device)
+    rings = one_hot((_RINGS * radius).long().clamp(max=_RINGS)).float()
+    data, unit = torch.einsum("pbshw,hwr->pbr", power(torch.fft.fft2(pair)), rings)
+    above_rounding = unit > 1e-8 * unit.amax(1, keepdim=True)
+    return torch.where(above_rounding, data / unit, torch.inf).amin(1)
 
 
 class GenericEncoding(Encoding):
@@ -64,18 +76,18 @@ class GenericEncoding(Encoding):
         if stock and isinstance(physics, CARTESIAN):
             kspace, mask, _ = unpack(y, physics)
             return estimate_sigma(kspace, mask != 0)
-        # Donoho's rule: the finest details of the back-projection are mostly noise.
-        generator = torch.Generator(y.device).manual_seed(0)
-        data, unit = (
-            self.analyse(x)[..., x.shape[-2] // 2 :, x.shape[-1] // 2 :]
-            .abs()
-            .flatten(1)
-            .median(1)
-            .values
-            for x in (self.adjoint, self.adjoint_noise(generator))
-        )
-        variance = (data / unit.clamp_min(1e-12)).square() / (1 if self.real else 2)
+        # Signal only inflates the back-projection, so compare it with that of unit noise where it is quietest.
+        noise = self.adjoint_noise(torch.Generator(y.device).manual_seed(0))
+        pair = torch.stack([self.adjoint, noise])
+        variance = self._finest_ratio(pair).minimum(_quietest_ring_ratio(pair))
+        variance = variance / (1 if self.real else 2)
         return variance.sqrt() * self.scale * self._gain
+
+    def _finest_ratio(self, pair: Tensor) -> Tensor:
+        """Donoho's rule: the ratio of two batches' median power in the finest subband."""
+        finest = self.transform.subbands(self.analyse(pair))[-1]
+        data, unit = power(finest).flatten(2).median(2).values
+        return data / unit.clamp_min(1e-24)
 
     def _probe(self) -> None:
         generator = torch.Generator(self.adjoint.device).manual_seed(0)
