@@ -3,14 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-A = TypeVar("A", np.ndarray, "Tensor")
 
 #: Most samples in one 2-D slice, over all of its coils.
 MAX_SLICE = 2**28
@@ -64,8 +59,8 @@ def shifted_axes(kspace: np.ndarray) -> tuple[int, ...]:
     )
 
 
-def fit_mask(mask: A, shape: Sequence[int], name: str) -> A:
-    """A view ``[slices or 1, H or 1, W or 1]`` of a mask for ``(slices, coils, H, W)``."""
+def fit_mask(mask: Any, shape: Sequence[int], name: str) -> Any:
+    """A view ``[slices or 1, H or 1, W or 1]`` of a mask, array or tensor, for ``(slices, coils, H, W)``."""
     slices, coils, height, width = shape
     given = tuple(mask.shape)
     mask = mask[(None,) * max(3 - mask.ndim, 0)]
@@ -87,7 +82,7 @@ def fit_mask(mask: A, shape: Sequence[int], name: str) -> A:
     return mask
 
 
-def fit_maps(maps: A, shape: Sequence[int], name: str) -> A:
+def fit_maps(maps: Any, shape: Sequence[int], name: str) -> Any:
     """A view ``[slices or 1, sets, coils, H, W]`` of coil maps for ``(slices, coils, H, W)``."""
     given, wanted = tuple(maps.shape), tuple(shape[1:])
     if given[-3:] != wanted and maps.squeeze().shape == (*wanted[1:], wanted[0]):
