@@ -132,7 +132,10 @@ class Run:
         self.done |= self.restarts >= schedule.max_restarts
 
         if early_stop and self.iteration >= min(schedule.refits):
-            self.done |= accepted & (change <= schedule.tolerance)
+            # A small change that has stopped shrinking is drift, not progress.
+            drifts = (change > self._change) & (self.iteration not in schedule.refits)
+            tolerance = schedule.tolerance * torch.where(drifts, 5, 1)
+            self.done |= accepted & (change <= tolerance)
         if self.iteration >= 2:
             grown = change > (1.3 * self._change).clamp_min(1e-3)
             factor = torch.where(grown, schedule.brake, 1.1)
