@@ -69,16 +69,6 @@ class WaveletTransform:
     def __repr__(self) -> str:
         return f"WaveletTransform({self.wavelet!r}, levels={self.levels})"
 
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, WaveletTransform)
-            and self._taps == other._taps
-            and self.levels == other.levels
-        )
-
-    def __hash__(self) -> int:
-        return hash((tuple(self._taps), self.levels))
-
     def padded_size(self, img_size: Sequence[int]) -> tuple[int, int]:
         """Height and width of the coefficients of an image of this size."""
         block = 2**self.levels

@@ -101,10 +101,10 @@ class CorrCorr(Denoiser):
         return clean
 
     def predicts_error(self, transform: WaveletTransform) -> bool:
-        """Whether the backbone predicts the error of this transform's coefficients."""
-        return (
-            hasattr(self.backbone, "posterior") and self.backbone.transform == transform
-        )
+        """Whether the backbone predicts its error in these subbands. Wavelets of one depth share their octaves."""
+        own = getattr(self.backbone, "transform", None)
+        depth = getattr(own, "levels", None)
+        return hasattr(self.backbone, "posterior") and depth == transform.levels
 
     def _with_noise(
         self, x: Tensor, sigma: float | Tensor | None, noise: Tensor | None

@@ -47,6 +47,9 @@ class DenoisingStage:
             and denoiser.predicts_error(encoding.transform)
         ):
             self.probe = random_phases(encoding.occupancy, generator, encoding.real)
+        self._filler: Tensor | None = None
+        if encoding.support is not None:
+            self._filler = random_phases(encoding.occupancy, generator, encoding.real)
 
     def __call__(self, message: Message) -> Estimate:
         assert message.draw is not None
@@ -54,8 +57,18 @@ class DenoisingStage:
             torch.stack([message.mean, message.draw])
         )
         if self.probe is None:
+            noise = self._fill(noise, message.variance)
             return self._predicted(message, noisy, noise * self.strength)
         return self._probed(message, noisy, noise * self.strength, self.probe)
+
+    def _fill(self, noise: Tensor, variance: Tensor) -> Tensor:
+        """Continue the draw past the support. Zeros would read as a low level, and specks would grow at its edge."""
+        encoding = self.encoding
+        if self._filler is None or encoding.support is None:
+            return noise
+        filler = self._filler * encoding.expand(variance.sqrt())
+        outside = encoding.transform.synthesise(filler, encoding.img_size)
+        return noise + (1 - encoding.support) * outside
 
     def _predicted(self, message: Message, noisy: Tensor, noise: Tensor) -> Estimate:
         encoding = self.encoding

@@ -52,6 +52,7 @@ class Safeguard:
         self.estimate = estimate
         self._energy = total(power(estimate))
         self._least_gap = self._reference = torch.full_like(self._energy, torch.inf)
+        self._least_error = self._least_gap
         self._rounds = 0
 
     def forgive(self, which: Tensor) -> None:
@@ -68,10 +69,13 @@ class Safeguard:
 
         sound = (gap <= LARGE * self._energy) | (self._rounds == 0)
         gap = gap.maximum(HARMLESS * total(error))
+        # Both stages can drift away together, and then only the predicted error shows it.
+        sound &= total(error) <= 1.1 * self._least_error
         best = healthy & sound & (gap <= self._least_gap)
-        if (
-            self._rounds
-        ):  # The first round starts from nothing, and says little about the next.
+        least = self._least_error.minimum(total(error))
+        self._least_error = choose(best, least, self._least_error)
+        # The first round starts from nothing, and says little about the next.
+        if self._rounds:
             least = self._reference.minimum(gap)
             self._reference = choose(healthy, least, self._reference)
         self._least_gap = choose(best, gap, self._least_gap)

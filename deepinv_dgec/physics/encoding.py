@@ -13,7 +13,9 @@ from deepinv_dgec.wavelets import WaveletTransform
 
 MAX_PIXELS = 4096**2
 #: No noise level is trusted below this share of the image's rms: float32 solves would not resolve it.
-NOISE_FLOOR = 3e-4
+NOISE_FLOOR = 1e-4
+#: The floor where some frequencies are not measured at all. There the preconditioner magnifies rounding errors.
+BLIND_NOISE_FLOOR = 2e-3
 
 
 def per_image(values: Tensor) -> Tensor:
@@ -102,7 +104,9 @@ class Encoding(ABC):
             raise ValueError(
                 f"sigma must be one finite, non-negative number, or one for each of the {len(self.scale)} images."
             )
-        floor = NOISE_FLOOR**2 * power(self.adjoint).mean((1, 2, 3)) + 1e-14
+        blind = self.spectrum[:, 0].amin((1, 2)) < 1e-4
+        share = torch.where(blind, BLIND_NOISE_FLOOR, NOISE_FLOOR)
+        floor = share.square() * power(self.adjoint).mean((1, 2, 3)) + 1e-14
         variance = (sigma / data_unit).float().square() * (1 if self.real else 2)
         self.noise_variance = variance.clamp(max=1e6).maximum(floor)
 

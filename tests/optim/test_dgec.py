@@ -315,3 +315,10 @@ def test_sequential_mri_without_a_noise_model(scan, psnr):
     shots = torch.stack([physics.mask * (torch.arange(48) % 2 == i) for i in (0, 1)], 2)
     image = DGEC()(shots * y[:, :, None], deepinv.physics.SequentialMRI(shots))
     assert psnr(image, x) > psnr(physics.A_adjoint(y), x) + 1
+
+
+@pytest.mark.parametrize("sampling", ["lines", "points"])
+def test_one_coil_without_noise(scan, psnr, sampling):
+    x, _, physics = scan(1, sampling, 3)
+    x_hat = DGEC(sigma=0)(physics.A(x), physics)
+    assert psnr(x_hat, x) > psnr(physics.A_adjoint_A(x), x) + 3

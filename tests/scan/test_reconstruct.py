@@ -81,3 +81,9 @@ def test_a_real_scan_with_wrap_and_padding(real_data):
     result = reconstruct(undersample(full, 2))
     assert result.report[0]["sets"] == 2
     assert scores(result.image, full)["psnr"] > 33
+
+
+def test_no_specks_grow_at_the_edge_of_the_maps(real_data):
+    kspace = np.load(real_data / "files" / "cartesian_ksp.npy")
+    image = reconstruct(kspace, model=DGEC(early_stop=False)).image.abs()
+    assert image[:40, 160:].max() < 0.05 * image.max()
