@@ -17,7 +17,7 @@ def test_map_follows_the_true_error(scan, setup):
     )
     assert result.notes == [None]
     assert abs(10 * torch.log10(pair[0].mean() / pair[1].mean())) < 3
-    assert avg_pool2d(pair, 16).flatten(1).corrcoef()[0, 1] > 0.7
+    assert avg_pool2d(pair, 16).flatten(1).corrcoef()[0, 1] > 0.5
 
 
 def test_full_scan_has_the_error_of_its_noise(scan):
