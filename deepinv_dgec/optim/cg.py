@@ -20,7 +20,7 @@ def conjugate_gradient(
     residual: Tensor,
     x: Tensor,
     preconditioner: Callable[[Tensor], Tensor],
-    steps: int,
+    steps: int | Tensor,
 ) -> Tensor:
     """
     Improve ``x`` towards the solution of ``operator(x) = b``.
@@ -32,19 +32,21 @@ def conjugate_gradient(
     :param torch.Tensor residual: ``b - operator(x)``.
     :param torch.Tensor x: the start.
     :param preconditioner: an approximate inverse of the matrix.
-    :param int steps: number of steps.
+    :param int, torch.Tensor steps: number of steps, for all systems or for each.
     """
     x, residual = x.clone(), residual.clone()
     direction = preconditioner(residual)
     energy = inner(residual, direction)
     # Once a system is solved to rounding, further steps would divide noise by noise.
     solved = 1e-12 * energy + 1e-30
-    for step in range(steps):
+    most = int(torch.as_tensor(steps).max())
+    for step in range(most):
         response = operator(direction)
-        length = torch.where(energy > solved, energy / inner(direction, response), 0)
+        active = (energy > solved) & (step < steps)
+        length = torch.where(active, energy / inner(direction, response), 0)
         lengths = per_image(length).to(x.dtype)
         x.addcmul_(lengths, direction)
-        if step + 1 < steps:
+        if step + 1 < most:
             search = preconditioner(residual.addcmul_(lengths, response, value=-1))
             energy, previous = inner(residual, search), energy
             keep = per_image(energy / previous.maximum(solved)).to(x.dtype)

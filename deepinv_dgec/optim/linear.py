@@ -26,11 +26,12 @@ class LinearStage:
 
     :param deepinv_dgec.physics.Encoding encoding: the measurements.
     :param torch.Generator generator: source of the probe and the twin's noise, which stay fixed.
-    :param int steps: conjugate-gradient steps per call. The first call, a cold start, takes twice as many.
+    :param int, torch.Tensor steps: conjugate-gradient steps per call, for all images or for each.
+        The first call, a cold start, takes twice as many.
     """
 
     def __init__(
-        self, encoding: Encoding, generator: torch.Generator, steps: int
+        self, encoding: Encoding, generator: torch.Generator, steps: int | Tensor
     ) -> None:
         self.encoding = encoding
         self.steps = steps

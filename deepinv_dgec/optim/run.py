@@ -24,6 +24,8 @@ class Schedule:
 
     #: Conjugate-gradient steps per iteration.
     cg_steps: int = 5
+    #: Their number above an SNR of 60 dB, where the solver limits the image and the noise does not.
+    clean_cg_steps: int = 15
     #: Their limit for one coil, where the preconditioner is nearly exact.
     single_coil_cg_steps: int = 3
     #: Share of each proposal that is taken.
@@ -90,9 +92,10 @@ class Run:
         torch.empty(31 * 2**20, dtype=torch.uint8)
         generator = torch.Generator(encoding.adjoint.device).manual_seed(seed)
         self.encoding, self.schedule = encoding, schedule
-        steps = schedule.cg_steps
+        snr = power(encoding.adjoint).mean((1, 2, 3)) / encoding.noise_variance
+        steps = torch.where(snr > 1e6, schedule.clean_cg_steps, schedule.cg_steps)
         if encoding.n_coils == 1:
-            steps = min(steps, schedule.single_coil_cg_steps)
+            steps = steps.clamp(max=schedule.single_coil_cg_steps)
         self.linear = LinearStage(encoding, generator, steps)
         self.denoising = DenoisingStage(denoiser, encoding, generator, strength)
         self.message = initial_message(encoding, init)
