@@ -79,7 +79,9 @@ def bart_prepared(problem: Problem, tuner: Tuner) -> Result:
         def model(y: Tensor, physics: LinearPhysics) -> Tensor:
             kspace = to_complex(y).reshape(-1, *y.shape[-2:])
             maps = getattr(physics, "coil_maps", torch.ones_like(kspace))[0]
-            return to_channels(rivals.pics(kspace, maps, weight)[None])
+            # Whitening can shrink the maps a lot, and pics expects a norm near 1.
+            norm = root_sum_of_squares(maps).max()
+            return to_channels(rivals.pics(kspace / norm, maps / norm, weight)[None])
 
         return reconstruct(problem.kspace, model=model, device="cpu").image
 

@@ -47,7 +47,7 @@ def stability(args: Namespace) -> list[Row]:
 
 
 def invariance(args: Namespace) -> list[Row]:
-    """PSNR on one image with the data rescaled, and on a crop of 253 by 247 beside one of 256 by 256."""
+    """PSNR on one image of 256 by 256 with the data rescaled, and on a crop of 253 by 247."""
     tuner, rows = Tuner(args.cache), []
     seed, name, x = next(
         image for image in problems.images(args.data, 1) if image[2].shape == (256, 256)
@@ -61,13 +61,8 @@ def invariance(args: Namespace) -> list[Row]:
             )
             image = methods.dgec(scaled, tuner).image / scale
             row[f"times {scale:g}"] = f"{problem.score(image)['psnr']:.3f}"
-        for label, p in (
-            ("256x256", problem),
-            ("253x247", problems.simulate(x[:253, :247], name, *setup, seed)),
-        ):
-            row[f"{label}, over BART"] = (
-                f"{methods.dgec(p, tuner).psnr - methods.bart(p, tuner).psnr:+.2f}"
-            )
+        odd = problems.simulate(x[:253, :247], name, *setup, seed)
+        row["253x247"] = f"{methods.dgec(odd, tuner).psnr:.3f}"
         rows.append(row)
     return rows
 

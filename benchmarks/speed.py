@@ -104,7 +104,9 @@ def curves(args: Namespace) -> list[Row]:
                     )
                 }
             )
-        axes.set(title=problem.group, xlabel="seconds", ylabel="PSNR (dB)")
+        axes.set(
+            title=problem.group, xlim=(0.05, 10), xlabel="seconds", ylabel="PSNR (dB)"
+        )
         axes.grid(alpha=0.3)
     axes.legend()
     if args.panels:

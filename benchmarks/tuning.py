@@ -36,7 +36,7 @@ def measure(problem: Problem, run: Callable[[], Tensor]) -> Result:
     start = time.perf_counter()
     image = run()
     seconds = time.perf_counter() - start
-    scores = problem.score(image)
+    scores = problem.score(image.squeeze(0))
     return Result(image, scores["psnr"], scores["ssim"], seconds)
 
 

@@ -16,10 +16,8 @@ SHARP_ALIAS = 0.4
 #: A line lies deep in a gap if no line within this distance was sampled.
 GAP_REACH = 2
 #: Lines in gaps count as short of energy below this share of their neighbours', and this much of the shortfall
-#: is error that the network has missed. Both are fitted on validation images.
-GAP_LEVEL, GAP_SHARE = 0.9, 0.58
-#: On validation images the sum of both parts reads this much too high.
-BIAS = 1.15
+#: is error that the network has missed. Both are fitted on 50 training and validation images.
+GAP_LEVEL, GAP_SHARE = 0.9, 0.52
 MIN_STRENGTH = 0.75
 
 
@@ -32,7 +30,7 @@ def predict_error(run: Run) -> tuple[Tensor, list[str | None]]:
         if not reasons[index] and encoding.sampled is not None:
             sampled = encoding.sampled[index]
             variance[index] += gap_error(x, sampled) + gap_error(x.mT, sampled.mT).mT
-    error = encoding.project(variance / BIAS).real.sqrt() * per_image(encoding.scale)
+    error = encoding.project(variance).real.sqrt() * per_image(encoding.scale)
     withheld = torch.tensor([bool(reason) for reason in reasons], device=error.device)
     return torch.where(per_image(withheld), torch.nan, error), reasons
 
