@@ -81,7 +81,10 @@ def bart_prepared(problem: Problem, tuner: Tuner) -> Result:
             maps = getattr(physics, "coil_maps", torch.ones_like(kspace))[0]
             # Whitening can shrink the maps a lot, and pics expects a norm near 1.
             norm = root_sum_of_squares(maps).max()
-            return to_channels(rivals.pics(kspace / norm, maps / norm, weight)[None])
+            x = rivals.pics(kspace / norm, maps / norm, weight)[None]
+            # BART's FFT differs from ours by a constant phase unless 4 divides the sides.
+            phase = (to_complex(physics.A_adjoint(y)) * x.conj()).sum().sgn()
+            return to_channels(phase * x)
 
         return reconstruct(problem.kspace, model=model, device="cpu").image
 
