@@ -43,18 +43,28 @@ def _scale(kspace: Tensor) -> float:
     return float(zero_filled(kspace).max())
 
 
+def _for_bart(kspace: Tensor, scale: float) -> Tensor:
+    """Scale k-space, and undo the one pixel by which BART shifts the image along a side of odd length."""
+    rows, columns = (
+        (torch.arange(n) - n // 2) / n * (n % 2) for n in kspace.shape[-2:]
+    )
+    return kspace / scale * torch.exp(2j * torch.pi * (rows[:, None] + columns))
+
+
 def ecalib(kspace: Tensor, sets: int = 1) -> Tensor:
     """BART's ESPIRiT maps ``[sets, N, H, W]``."""
-    return _bart(f"ecalib -m {sets}", kspace / _scale(kspace))
+    return _bart(f"ecalib -m {sets}", _for_bart(kspace, _scale(kspace)))
 
 
 def pics(kspace: Tensor, maps: Tensor, weight: float, iterations: int = 100) -> Tensor:
     """BART's images ``[sets, H, W]``."""
     scale = _scale(kspace)
     return (
-        _bart(f"pics -S -e -i {iterations} -R W:3:0:{weight:g}", kspace / scale, maps)[
-            :, 0
-        ]
+        _bart(
+            f"pics -S -e -i {iterations} -R W:3:0:{weight:g}",
+            _for_bart(kspace, scale),
+            maps,
+        )[:, 0]
         * scale
     )
 
