@@ -56,11 +56,13 @@ def initial_message(encoding: Encoding, init: Tensor | None) -> Message:
     mean = torch.zeros_like(energy, dtype=encoding.adjoint.dtype)
     if init is not None:
         x = encoding.project(encoding.from_user(init))
-        mean = encoding.analyse(x)
         # A start that fits the data can still be wrong where nothing was measured.
         unseen = variance * (1 - coverage)
         misfit = power(encoding.analyse(encoding.adjoint - encoding.normal(x)))
-        variance = (encoding.subband_mean(misfit) / coverage).maximum(unseen)
+        own = (encoding.subband_mean(misfit) / coverage).maximum(unseen)
+        # Taken whole, a guess made from the data would pass its aliases off as known. So go half way.
+        mean = encoding.analyse(x) / 2
+        variance = ((variance.sqrt() + own.sqrt()) / 2).square()
     return Message(
         mean, variance + encoding.noise_variance[:, None, None], profile=energy
     )

@@ -66,11 +66,10 @@ def test_images_of_a_batch_are_independent(scan):
     masks = torch.cat([s[2].mask for s in scans])
     maps = torch.cat([s[2].coil_maps for s in scans])
     together = DGEC().solve(y, MultiCoilMRI(masks, maps))
-    for i, scale in enumerate(scales):
+    for i in range(len(scales)):
         alone = DGEC().solve(y[i, None], MultiCoilMRI(masks[i, None], maps[i, None]))
-        torch.testing.assert_close(
-            together.image[i], alone.image[0], atol=1e-3 * float(scale), rtol=0
-        )
+        # Rounding differs with the batch size, and the iteration magnifies it.
+        assert (together.image[i] - alone.image[0]).norm() <= 1e-3 * alone.image.norm()
         assert together.iterations[i] == alone.iterations[0]
     assert not together.image[2].any()
 
