@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import tempfile
 from argparse import Namespace
 from pathlib import Path
@@ -65,16 +66,13 @@ def _scores(kspace: torch.Tensor) -> Row:
             show_progress_bar=False,
         )
 
-    fista_scores: dict[int, float] = {}
-
+    @functools.cache
     def fista(index: int) -> float:
-        if index not in fista_scores:
-            prior = deepinv.optim.WaveletPrior(level=3, wv="db4")
-            model = deepinv.optim.FISTA(
-                deepinv.optim.L2(), prior, lambda_reg=WEIGHTS[index], max_iter=100
-            )
-            fista_scores[index] = test(model)["Metric"]
-        return fista_scores[index]
+        prior = deepinv.optim.WaveletPrior(level=3, wv="db4")
+        model = deepinv.optim.FISTA(
+            deepinv.optim.L2(), prior, lambda_reg=WEIGHTS[index], max_iter=100
+        )
+        return test(model)["Metric"]
 
     ours = test(DGEC())
     best = fista(climb(fista, WEIGHTS.index(5e-3), len(WEIGHTS)))

@@ -127,6 +127,11 @@ def images(folder: Path, every: int) -> Iterator[tuple[int, str, Tensor]]:
             )
 
 
+def square_images(folder: Path, side: int) -> Iterator[tuple[int, str, Tensor]]:
+    """Those of :func:`images` that are ``side`` pixels high and wide."""
+    return (image for image in images(folder, 1) if image[2].shape == (side, side))
+
+
 def _measure(kspace: Tensor, snr: float, seed: int) -> tuple[Tensor, float]:
     """Noisy k-space and its sigma per real channel, for an SNR in dB before masking."""
     level = math.sqrt(float(power(kspace).mean()) * 10 ** (-snr / 10))

@@ -57,11 +57,9 @@ def _python(*arguments: str | Path) -> tuple[float, float]:
     return time.perf_counter() - start, kibibytes * 1024 / 1e6
 
 
-def _head(
-    size: tuple[int, int], coils: int, kind: str = "lines", seed: int = 0
-) -> problems.Problem:
+def _head(size: tuple[int, int], coils: int) -> problems.Problem:
     x = to_complex(head_slice(size))[0, 0]
-    return problems.simulate(x, "head", coils, kind, 4, seed)
+    return problems.simulate(x, "head", coils, "lines", 4, 0)
 
 
 def _reconstruct_file(slices: list[Tensor]) -> tuple[float, float]:
@@ -99,7 +97,7 @@ def memory(args: Namespace) -> list[Row]:
 
 def command(args: Namespace) -> list[Row]:
     """``dgec reconstruct`` as a whole process, beside ``ecalib`` and ``pics``, on 16 slices of 8x320x320."""
-    square = [x for _, _, x in problems.images(args.data, 1) if x.shape == (320, 320)]
+    square = [x for _, _, x in problems.square_images(args.data, 320)]
     slices = [
         problems.simulate(square[i % len(square)], "", 8, "lines", 4, 0).kspace
         for i in range(16)

@@ -49,9 +49,7 @@ def stability(args: Namespace) -> list[Row]:
 def invariance(args: Namespace) -> list[Row]:
     """PSNR on one image of 256 by 256 with the data rescaled, and on a crop of 253 by 247."""
     tuner, rows = Tuner(args.cache), []
-    seed, name, x = next(
-        image for image in problems.images(args.data, 1) if image[2].shape == (256, 256)
-    )
+    seed, name, x = next(problems.square_images(args.data, 256))
     for setup in problems.SETUPS:
         problem = problems.simulate(x, name, *setup, seed)
         row = {"problem": problem.group}

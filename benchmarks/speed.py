@@ -29,9 +29,7 @@ RIVAL_ITERATIONS = 10, 20, 50, 100, 200, 300
 
 
 def _problems(args: Namespace, setups: tuple[problems.Setup, ...]) -> Iterator[Problem]:
-    square = (
-        image for image in problems.images(args.data, 1) if image[2].shape == (320, 320)
-    )
+    square = problems.square_images(args.data, 320)
     for seed, name, x in itertools.islice(square, 0, None, args.every):
         for setup in setups:
             yield problems.simulate(x, name, *setup, seed)

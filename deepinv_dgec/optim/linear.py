@@ -64,11 +64,11 @@ class LinearStage:
 
         if self.correction is None:
             start, steps = torch.zeros_like(prior), 2 * self.steps
+            residual = data - encoding.normal(prior)
         else:
             start, steps = self.correction, self.steps
-        residual = (
-            data - encoding.normal(prior + start) - encoding.weight(start, weights)
-        )
+            residual = data - encoding.normal(prior + start)
+            residual -= encoding.weight(start, weights)
         self.correction = conjugate_gradient(
             operator, residual, start, preconditioner, steps
         )

@@ -68,11 +68,12 @@ class Safeguard:
         healthy = (gap <= limit) & result.proposal.variance.isfinite().flatten(1).all(1)
 
         sound = (gap <= LARGE * self._energy) | (self._rounds == 0)
-        gap = gap.maximum(HARMLESS * total(error))
+        predicted = total(error)
+        gap = gap.maximum(HARMLESS * predicted)
         # Both stages can drift away together, and then only the predicted error shows it.
-        sound &= total(error) <= 1.1 * self._least_error
+        sound &= predicted <= 1.1 * self._least_error
         best = healthy & sound & (gap <= self._least_gap)
-        least = self._least_error.minimum(total(error))
+        least = self._least_error.minimum(predicted)
         self._least_error = choose(best, least, self._least_error)
         # The first round starts from nothing, and says little about the next.
         if self._rounds:

@@ -68,9 +68,9 @@ class CartesianEncoding(Encoding):
     ) -> None:
         super().__init__(transform)
         kspace, mask, maps = unpack(y, physics)
-        if sigma is None:
-            sigma = estimate_sigma(kspace, mask != 0)
         self.sampled, self.n_coils = mask != 0, kspace.shape[1]
+        if sigma is None:
+            sigma = estimate_sigma(kspace, self.sampled)
         gain = peak(mask)
         mask = mask / gain[:, None, None]
         self._mask = torch.fft.ifftshift(mask, (-2, -1))[:, None]
@@ -86,7 +86,7 @@ class CartesianEncoding(Encoding):
         self._coil_images = coils / per_image(image_unit)
         self.scale = data_unit * image_unit / gain
         self._finish(sigma, data_unit * image_unit)
-        self._rings = NoiseRings(self._mask[:, 0] != 0, kspace.shape[1])
+        self._rings = NoiseRings(self._mask[:, 0] != 0, self.n_coils)
 
     def _set_maps(self, maps: Tensor) -> Tensor:
         """Store the maps with an rms norm of one over their support, and return the factor taken out."""
@@ -125,9 +125,8 @@ class CartesianEncoding(Encoding):
         if self._maps is None:
             yield 0, x
             return
-        n_coils = self._maps.shape[2]
-        step = n_coils if x.is_cuda else max(1, _GROUP_PIXELS // x.numel())
-        for first in range(0, n_coils, step):
+        step = self.n_coils if x.is_cuda else max(1, _GROUP_PIXELS // x.numel())
+        for first in range(0, self.n_coils, step):
             maps = self._maps[:, :, first : first + step]
             coils = maps[:, 0] * x[..., :1, :, :]
             for index in range(1, maps.shape[1]):
