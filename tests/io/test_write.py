@@ -43,10 +43,19 @@ def test_fastmri(tmp_path):
 
 def test_png_tiles_share_one_window(tmp_path):
     write_images(
-        tmp_path / "x.png", np.ones((3, 1, 2, 3)) * [[[[5]]], [[[1j]]], [[[np.nan]]]]
+        tmp_path / "x.png", np.ones((3, 1, 2, 3)) * [[[[5]]], [[[1j]]], [[[0]]]]
     )
     with Image.open(tmp_path / "x.png") as png:
         assert_array_equal(png, np.kron([[255, 51], [0, 0]], np.ones((2, 3))))
+
+
+def test_png_does_not_show_a_withheld_error_as_none(tmp_path):
+    errors = np.ones((2, 1, 16, 16)) * [[[[5]]], [[[np.nan]]]]
+    write_images(tmp_path / "x.png", errors)
+    with Image.open(tmp_path / "x.png") as png:
+        known, withheld = np.hsplit(np.asarray(png), 2)
+    assert (known == 255).all()
+    assert_array_equal(withheld[0], [0] * 8 + [255] * 8)
 
 
 @pytest.mark.parametrize(
