@@ -12,8 +12,12 @@ import torch
 from sigpy.mri.app import EspiritCalib, L1WaveletRecon
 from torch import Tensor
 
+from deepinv_dgec.io import cfl, read_array
 from deepinv_dgec.scan import zero_filled
 from deepinv_dgec.scan.sampling import calibration_region, find_mask
+
+#: BART's dimensions for sets, coils, rows and columns.
+_DIMS = 4, 3, 0, 1
 
 
 def _bart(command: str, *arrays: Tensor) -> Tensor:
@@ -23,19 +27,14 @@ def _bart(command: str, *arrays: Tensor) -> Tensor:
     with tempfile.TemporaryDirectory() as folder:
         stems = [Path(folder, str(i)) for i in range(len(arrays) + 1)]
         for stem, array in zip(stems, arrays, strict=False):
-            # BART's axes are H, W, depth, coils, sets, in Fortran order.
-            shape = *array.shape[-2:], 1, *reversed(array.shape[:-2])
-            stem.with_suffix(".hdr").write_text(
-                f"# Dimensions\n{' '.join(map(str, shape))}\n"
-            )
-            array.mT.contiguous().numpy().tofile(stem.with_suffix(".cfl"))
+            cfl.write(stem, array.numpy(), _DIMS[-array.ndim :])
         subprocess.run(
             ["bart", *command.split(), *stems], check=True, capture_output=True
         )
-        sizes = stems[-1].with_suffix(".hdr").read_text().splitlines()[1].split()
-        height, width, _, coils = map(int, sizes[:4])
-        result = np.fromfile(stems[-1].with_suffix(".cfl"), np.complex64)
-    return torch.from_numpy(result).view(-1, coils, width, height).mT
+        result = read_array(stems[-1], ["result"])
+    return (
+        torch.from_numpy(result[:, :, 0]).unsqueeze(-1).flatten(3).permute(3, 2, 0, 1)
+    )
 
 
 def _scale(kspace: Tensor) -> float:

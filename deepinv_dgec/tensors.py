@@ -36,7 +36,7 @@ def power(x: Tensor) -> Tensor:
 
 
 def box_mean(x: Tensor, size: int) -> Tensor:
-    """Mean of ``[B,C,H,W]`` over an odd square window. Shifted sums beat ``avg_pool2d`` on few channels."""
+    """Mean of ``[B,C,H,W]`` or ``[C,H,W]`` over an odd square window. Shifted sums beat ``avg_pool2d`` on few channels."""
     x = pad(x, (size // 2,) * 4, mode="replicate")
     for dim in (-2, -1):
         first, *others = x.unfold(dim, size, 1).unbind(-1)

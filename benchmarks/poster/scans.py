@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import torch
-from deepinv.physics import MRI, GaussianNoise, LinearPhysics, MultiCoilMRI
+from deepinv.physics import LinearPhysics
 from torch import Tensor
 from torch.nn.functional import pad
 
-from deepinv_dgec.physics import PointMaskGenerator, biot_savart_maps
+from deepinv_dgec.demo import simulate_scan
+from deepinv_dgec.physics import PointMaskGenerator
 
 #: Half the side of the poster's images.
 SIZE = 176
@@ -36,15 +36,8 @@ class Scan:
 def simulate(images: Tensor, coils: int, acceleration: int) -> list[Scan]:
     """Scan each real image of ``[B,1,H,W]`` with its own mask and noise."""
     size, scans = tuple(images.shape[-2:]), []
-    maps = biot_savart_maps(coils, size)
     for seed, x in enumerate(pad(images, (0, 0, 0, 0, 0, 1)).split(1)):
         params = PointMaskGenerator(size, acceleration).step(seed=seed)
-        # The SNR is that of all coils' k-space before masking; the maps keep the image's energy.
-        sigma = float(x.square().mean() / coils * 10 ** (-SNR / 10)) ** 0.5
-        noise = GaussianNoise(sigma, rng=torch.Generator().manual_seed(1000 + seed))
-        if coils == 1:
-            physics = MRI(params["mask"], noise_model=noise)
-        else:
-            physics = MultiCoilMRI(params["mask"], maps, noise_model=noise)
-        scans.append(Scan(x, physics(x), physics, params["density"]))
+        y, physics = simulate_scan(x, params["mask"], coils, SNR, seed)
+        scans.append(Scan(x, y, physics, params["density"]))
     return scans

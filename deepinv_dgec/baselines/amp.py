@@ -9,12 +9,13 @@ import torch
 from deepinv.physics import LinearPhysics
 from torch import Tensor, nn
 
-from deepinv_dgec.baselines.base import Baseline, check_positive, new_generator
+from deepinv_dgec.baselines.base import Baseline, new_generator
 from deepinv_dgec.baselines.shrinkage import network_stage, overall, soft_threshold
 from deepinv_dgec.models import CorrCorr
 from deepinv_dgec.optim.cg import inner
 from deepinv_dgec.optim.gec import Estimate, Message, Stage
 from deepinv_dgec.optim.probes import random_phases
+from deepinv_dgec.optim.settings import check_positive
 from deepinv_dgec.physics import Encoding
 from deepinv_dgec.physics.cartesian import CARTESIAN
 from deepinv_dgec.physics.encoding import per_image

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
@@ -12,8 +11,10 @@ from deepinv.models import Reconstructor
 from deepinv.physics import LinearPhysics
 from torch import Tensor
 
-from deepinv_dgec.physics import Encoding, WaveletMRI
+from deepinv_dgec.optim.settings import check_positive
+from deepinv_dgec.physics import Encoding
 from deepinv_dgec.physics.encoding import per_image
+from deepinv_dgec.physics.wavelet_mri import on_coefficients
 from deepinv_dgec.wavelets import WaveletTransform
 
 # An unusual seed, so that no draw equals the noise that a user simulated.
@@ -23,14 +24,6 @@ _SEED = 0x5EED_BA5E
 def new_generator(encoding: Encoding) -> torch.Generator:
     """The source of a run's probes, which is the same for every run."""
     return torch.Generator(encoding.adjoint.device).manual_seed(_SEED)
-
-
-def check_positive(at_most: float = math.inf, **values: float | None) -> None:
-    """Refuse settings that are given, but are not finite positive numbers."""
-    for name, value in values.items():
-        if value is not None and not (0 < value <= at_most and math.isfinite(value)):
-            limit = f" of at most {at_most}" if at_most < math.inf else ""
-            raise ValueError(f"{name} must be a positive number{limit}, got {value}.")
 
 
 class Baseline(Reconstructor, ABC):
@@ -56,8 +49,7 @@ class Baseline(Reconstructor, ABC):
         levels: int = 4,
     ) -> None:
         super().__init__()
-        if max_iter < 1:
-            raise ValueError(f"max_iter must be at least 1, got {max_iter}.")
+        check_positive(max_iter=max_iter)
         self.max_iter, self.sigma = max_iter, sigma
         self.transform = WaveletTransform(wavelet, levels)
 
@@ -68,9 +60,7 @@ class Baseline(Reconstructor, ABC):
     @torch.no_grad()
     def iterates(self, y: Tensor, physics: LinearPhysics) -> Iterator[Tensor]:
         """Yield what :meth:`forward` would return if it stopped after each iteration."""
-        wrapped = physics
-        if not isinstance(wrapped, WaveletMRI):
-            wrapped = WaveletMRI(physics, self.transform.wavelet, self.transform.levels)
+        wrapped = on_coefficients(physics, self.transform)
         encoding = wrapped.encode(y, self.sigma)
         images = self._iterate(encoding, y, wrapped.physics)
         # Of a blank image a network would make a faint one.

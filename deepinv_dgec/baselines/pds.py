@@ -11,10 +11,11 @@ from deepinv.optim.optim_iterators import CPIteration
 from deepinv.physics import Denoising, LinearPhysics
 from torch import Tensor, nn
 
-from deepinv_dgec.baselines.base import Baseline, check_positive, new_generator
+from deepinv_dgec.baselines.base import Baseline, new_generator
 from deepinv_dgec.models import CorrCorr
 from deepinv_dgec.optim.cg import inner
 from deepinv_dgec.optim.probes import random_phases
+from deepinv_dgec.optim.settings import check_positive
 from deepinv_dgec.physics import Encoding
 from deepinv_dgec.physics.encoding import per_image
 

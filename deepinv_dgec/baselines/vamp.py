@@ -9,11 +9,12 @@ import torch
 from deepinv.physics import LinearPhysics
 from torch import Tensor, nn
 
-from deepinv_dgec.baselines.base import Baseline, check_positive, new_generator
+from deepinv_dgec.baselines.base import Baseline, new_generator
 from deepinv_dgec.baselines.shrinkage import network_stage, overall
 from deepinv_dgec.models import CorrCorr
 from deepinv_dgec.optim.gec import Estimate, Message, damp, gec_round
 from deepinv_dgec.optim.linear import LinearStage
+from deepinv_dgec.optim.settings import check_positive
 from deepinv_dgec.physics import Encoding
 from deepinv_dgec.tensors import power
 

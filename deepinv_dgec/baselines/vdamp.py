@@ -10,7 +10,7 @@ import torch
 from deepinv.physics import LinearPhysics
 from torch import Tensor, nn
 
-from deepinv_dgec.baselines.base import Baseline, check_positive
+from deepinv_dgec.baselines.base import Baseline
 from deepinv_dgec.baselines.density import estimate_density
 from deepinv_dgec.baselines.shrinkage import (
     network_stage,
@@ -19,6 +19,7 @@ from deepinv_dgec.baselines.shrinkage import (
 )
 from deepinv_dgec.models import CorrCorr
 from deepinv_dgec.optim.gec import Estimate, Message, Stage
+from deepinv_dgec.optim.settings import check_positive
 from deepinv_dgec.physics import Encoding
 from deepinv_dgec.physics.cartesian import CARTESIAN, unpack
 from deepinv_dgec.physics.encoding import peak, per_image

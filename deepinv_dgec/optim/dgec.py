@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +16,8 @@ from torch import Tensor, nn
 from deepinv_dgec.models import CorrCorr
 from deepinv_dgec.optim.error import predict_error
 from deepinv_dgec.optim.run import Run, Schedule
-from deepinv_dgec.physics import WaveletMRI
+from deepinv_dgec.optim.settings import check_positive
+from deepinv_dgec.physics.wavelet_mri import on_coefficients
 from deepinv_dgec.wavelets import WaveletTransform
 
 
@@ -170,10 +170,7 @@ class DGEC(BaseOptim):
         callback: Callable[[DGECState], None] | None = None,
         **kwargs: Any,
     ) -> None:
-        if not 0 < strength < math.inf:
-            raise ValueError(f"strength must be a positive number, got {strength}.")
-        if max_iter < 1:
-            raise ValueError(f"max_iter must be at least 1, got {max_iter}.")
+        check_positive(strength=strength, max_iter=max_iter)
         if unknown := set(kwargs) - {
             "custom_metrics",
             "custom_init",
@@ -235,11 +232,8 @@ class DGEC(BaseOptim):
     ) -> dict[str, Any]:
         """Check the input and build the first iterate."""
         self.params_algo = self.init_params_algo.copy()
-        if isinstance(physics, WaveletMRI):
-            wrapped, to_domain = physics, physics.to_coefficients
-        else:
-            wrapped = WaveletMRI(physics, self.transform.wavelet, self.transform.levels)
-            to_domain = nn.Identity()
+        wrapped = on_coefficients(physics, self.transform)
+        to_domain = wrapped.to_coefficients if wrapped is physics else nn.Identity()
         encoding = wrapped.encode(y, self.sigma)
         start = to_domain(encoding.to_user(encoding.adjoint))
         guess = None

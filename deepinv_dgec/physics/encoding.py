@@ -11,6 +11,7 @@ from torch import Tensor
 from deepinv_dgec.tensors import power, to_channels, to_complex
 from deepinv_dgec.wavelets import WaveletTransform
 
+#: Most pixels in one image.
 MAX_PIXELS = 4096**2
 #: No noise level is trusted below this share of the image's rms: float32 solves would not resolve it.
 NOISE_FLOOR = 1e-4

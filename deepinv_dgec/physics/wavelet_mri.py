@@ -128,3 +128,10 @@ class WaveletMRI(LinearPhysics):
         fast = type(self.physics) in CARTESIAN
         encoding = CartesianEncoding if fast else GenericEncoding
         return encoding(y, self.physics, self.transform, sigma)
+
+
+def on_coefficients(physics: LinearPhysics, transform: WaveletTransform) -> WaveletMRI:
+    """Wrap a physics on images. A :class:`WaveletMRI` comes back as it is, with its own transform."""
+    if isinstance(physics, WaveletMRI):
+        return physics
+    return WaveletMRI(physics, transform.wavelet, transform.levels)

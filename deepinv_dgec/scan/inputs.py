@@ -11,14 +11,13 @@ import torch
 from torch import Tensor
 
 from deepinv_dgec.layout import MAX_SLICE, fit_maps, fit_mask
+from deepinv_dgec.physics.encoding import MAX_PIXELS
 from deepinv_dgec.physics.whitening import sample_covariance
 from deepinv_dgec.scan.layout import require_centred_kspace
 from deepinv_dgec.scan.sampling import find_mask
 
 Array = Tensor | np.ndarray
 
-#: Most pixels in one image.
-MAX_PIXELS = 2**24
 #: Fewest rows and columns.
 MIN_SIDE = 8
 #: Most coils.

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from deepinv_dgec.models.dncnn import DnCNN
 from deepinv_dgec.physics.subband_noise import colour
 from deepinv_dgec.training.gaussian import draw_deviations
-from deepinv_dgec.training.targets import _window, normal, reorient
+from deepinv_dgec.training.targets import normal, random_window, reorient
 from deepinv_dgec.wavelets import WaveletTransform
 
 PATCH = 48
@@ -114,7 +114,7 @@ class PosterTask:
     ) -> Tensor:
         # Patches are drawn first, so that they are the same for every kind.
         patches = [
-            reorient(_window(images[i], PATCH, rng), rng)
+            reorient(random_window(images[i], PATCH, rng), rng)
             for i in rng.integers(len(images), size=count)
         ]
         target = torch.stack(patches)[:, None]

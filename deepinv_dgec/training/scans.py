@@ -15,6 +15,7 @@ from deepinv_dgec.physics import (
     PointMaskGenerator,
     biot_savart_maps,
 )
+from deepinv_dgec.physics.espirit import orthonormalize
 from deepinv_dgec.physics.masks import centred_slice
 from deepinv_dgec.tensors import box_mean, power, to_channels
 from deepinv_dgec.training.targets import log_uniform, normal, smooth_field
@@ -65,10 +66,6 @@ def _complex_fields(
     return torch.complex(*fields.chunk(2)) / math.sqrt(2 * count)
 
 
-def _unit(maps: Tensor) -> Tensor:
-    return maps * power(maps).sum(-3, keepdim=True).clamp_min(1e-12).rsqrt()
-
-
 def _draw_maps(n_coils: int, size: int, rng: np.random.Generator) -> Tensor:
     maps = biot_savart_maps(
         n_coils,
@@ -78,7 +75,9 @@ def _draw_maps(n_coils: int, size: int, rng: np.random.Generator) -> Tensor:
         rotation=rng.uniform(0, 2 * math.pi),
     )
     if rng.random() < 0.5:
-        maps = _unit(maps + 0.3 * _complex_fields(n_coils, size, size / 2, rng))
+        maps = orthonormalize(
+            maps + 0.3 * _complex_fields(n_coils, size, size / 2, rng)
+        )
     return maps
 
 
@@ -89,18 +88,18 @@ def _wrap(x: Tensor, maps: Tensor, rng: np.random.Generator) -> tuple[Tensor, Te
     depth = size * rng.uniform(0.03, 0.2)
     folded = x.roll(size // 2, -1).flip(-2) * torch.sigmoid(depth - from_edge)
     # ESPIRiT's sets are orthogonal, and reach farther than the anatomy.
-    other = maps.flip(-1)
-    other = _unit(other - maps * (maps.conj() * other).sum(1, keepdim=True))
+    other = orthonormalize(torch.cat([maps, maps.flip(-1)]))[1:]
     other = other * (from_edge < depth + size * rng.uniform(0.03, 0.15))
     return torch.cat([x, folded]), torch.cat([maps, other])
 
 
 def draw_scan(
-    target: Tensor, rng: np.random.Generator
+    target: Tensor, rng: np.random.Generator, ideal: bool = False
 ) -> tuple[Tensor, Tensor, LinearPhysics, float]:
     """
     Simulate a scan of a complex square image.
 
+    :param bool ideal: as in a simulation study: the maps and the noise level are exact, and the noise is weak.
     :return: the image to recover, the measurements, and the physics and noise level that the solver is told.
     """
     size = len(target)
@@ -120,7 +119,7 @@ def draw_scan(
             x, maps = _wrap(x, maps, rng)
         x = x * (maps != 0).any(1)
         true_maps = maps
-        if rng.random() < 0.35:
+        if not ideal and rng.random() < 0.35:
             flaw = _complex_fields(n_coils, size, log_uniform(rng, 4, 30), rng)
             # Along the maps a flaw would only change the shading, which is no error of the solver's.
             flaw = flaw - (maps * (maps.conj() * flaw).sum(1, keepdim=True)).sum(0)
@@ -132,7 +131,10 @@ def draw_scan(
         y = MultiSetMRI(mask, shading * true_maps[None]).A(to_channels(x[None]))
         physics = MultiSetMRI(mask, shading * maps[None])
     snr = rng.uniform(34, 48) if rng.random() < 0.5 else rng.uniform(8, 36)
+    if ideal:
+        snr = rng.uniform(36, 56)
     sigma = math.sqrt(float(power(x[0]).mean()) / 2 * 10 ** (-snr / 10))
     y = y + sigma * mask * normal(rng, *y.shape)
-    told = sigma * (math.exp(rng.normal(0.1, 0.25)) if rng.random() < 0.4 else 1)
-    return to_channels(x[None]), y, physics, told
+    if not ideal and rng.random() < 0.4:
+        sigma *= math.exp(rng.normal(0.1, 0.25))
+    return to_channels(x[None]), y, physics, sigma

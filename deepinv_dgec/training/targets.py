@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from deepinv_dgec.tensors import fft2c, ifft2c
+from deepinv_dgec.tensors import box_mean, fft2c, ifft2c
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -33,11 +33,7 @@ def smooth_field(rng: np.random.Generator, size: int, length: float) -> Tensor:
     return field[0, 0, :size, :size]
 
 
-def _blur(x: Tensor, size: int) -> Tensor:
-    return F.avg_pool2d(x[None], size, 1, size // 2, count_include_pad=False)[0]
-
-
-def _window(image: Tensor, size: int, rng: np.random.Generator) -> Tensor:
+def random_window(image: Tensor, size: int, rng: np.random.Generator) -> Tensor:
     """A random square of the image, drawn again if it is mostly background."""
     missing = [max(0, size - side) for side in reversed(image.shape)]
     image = F.pad(image, [n for m in missing for n in (m // 2, m - m // 2)])
@@ -57,7 +53,7 @@ def reorient(x: Tensor, rng: np.random.Generator) -> Tensor:
 
 def _phantom(magnitude: Tensor, rng: np.random.Generator) -> Tensor:
     """Flat regions with sharp edges, which follow the outlines of an image."""
-    outlines = _blur(_blur(magnitude, 5), 5)
+    outlines = box_mean(box_mean(magnitude[None], 5), 5)[0]
     edges = torch.tensor(np.sort(rng.uniform(0.05, 0.7, 2)), dtype=torch.float32)
     steps = torch.sigmoid((outlines - edges[:, None, None]) * 300)
     return steps[0] * rng.uniform(0.3, 1) + steps[1] * rng.uniform(-0.3, 0.5)
@@ -65,7 +61,7 @@ def _phantom(magnitude: Tensor, rng: np.random.Generator) -> Tensor:
 
 def _with_fat(magnitude: Tensor, rng: np.random.Generator) -> Tensor:
     """Treat the brighter tissue as fat, which has a phase of its own and is shifted along the readout."""
-    smooth = _blur(magnitude, 3)
+    smooth = box_mean(magnitude[None], 3)[0]
     level = smooth[::4, ::4].quantile(rng.uniform(0.4, 0.9))
     drift = rng.uniform(0, 0.2) * smooth_field(rng, len(magnitude), 40)
     fat = magnitude * torch.sigmoid((smooth + drift - level) * log_uniform(rng, 15, 80))
@@ -74,7 +70,11 @@ def _with_fat(magnitude: Tensor, rng: np.random.Generator) -> Tensor:
 
 
 def draw_target(
-    image: Tensor, size: int, rng: np.random.Generator, real: bool = False
+    image: Tensor,
+    size: int,
+    rng: np.random.Generator,
+    real: bool = False,
+    ideal: bool = False,
 ) -> Tensor:
     """
     Draw a complex ``[size,size]`` target from an image whose 99.5th percentile is one.
@@ -83,11 +83,12 @@ def draw_target(
     phase, and half of them also get a fine one and are shrunk by cropping k-space, which sharpens them.
 
     :param bool real: leave out the phase.
+    :param bool ideal: add the smooth phase only.
     """
-    raw = rng.random() < 0.55
+    raw = not ideal and rng.random() < 0.55
     zoom = rng.uniform(1, max(1, min(2.2, max(image.shape) / size))) if raw else 1
     span = 2 * round(size * zoom / 2)
-    x = reorient(_window(image, span, rng), rng)
+    x = reorient(random_window(image, span, rng), rng)
     magnitude = x.abs()
     if raw and rng.random() < 0.12:
         x = magnitude = _phantom(magnitude, rng)
