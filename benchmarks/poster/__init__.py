@@ -47,7 +47,7 @@ def main() -> None:
         metavar="PATTERN",
         help="the training files to validate and tune on",
     )
-    add("--steps", type=int, default=2500, help="training steps of each DnCNN")
+    add("--steps", type=int, default=16000, help="training steps of each DnCNN")
     add("--only", default="", metavar="REGEX", help="recovery: the rows to run")
     add("--figures", type=Path, metavar="FOLDER", help="tracking: write figures here")
     options = vars(parser.parse_args())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -18,6 +18,8 @@ from deepinv_dgec.training import PosterDenoiser, train
 
 HOLD_OUT = ("ms20*", "prostatex0001_t2_cor*", "crc_abdomen_t2_b*", "cardiac_n07*")
 N_TEST = 10
+#: Layers of every DnCNN.
+DEPTH = 14
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,10 @@ class Setup:
             train(
                 self.data / "train",
                 path,
-                denoiser=denoiser,
+                denoiser=replace(denoiser, depth=DEPTH),
                 steps=self.steps,
                 batch_size=4,
-                learning_rate=2.5e-3,
+                learning_rate=2e-3,
                 hold_out=self.hold_out,
                 progress=False,
             )

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from benchmarks.poster.scans import SIZE, Scan, simulate
 from benchmarks.poster.setup import Setup, score
+from benchmarks.poster.two_views import TwoViewPnPPDS
 from benchmarks.tuning import climb
 from deepinv_dgec import DGEC
 from deepinv_dgec.baselines import DVDAMP, PnPPDS
@@ -50,27 +51,35 @@ TOLERANCE = 0.02
 
 @dataclass(frozen=True)
 class System:
-    """An algorithm with a network, and the settings from which its tuning starts."""
+    """An algorithm with a network, the settings from which its tuning starts, and those that stay."""
 
     algorithm: Callable[..., Any]
     denoiser: PosterDenoiser | None
     start: Settings = field(default_factory=dict)
+    fixed: Settings = field(default_factory=dict)
 
     def build(self, setup: Setup, scan: Scan, settings: Settings) -> Any:
         """The reconstructor for one scan. D-VDAMP is given the true density."""
         given = {"density": scan.density} if self.algorithm is DVDAMP else {}
-        return self.algorithm(setup.network(self.denoiser), **given, **settings)
+        return self.algorithm(
+            setup.network(self.denoiser), **given, **self.fixed, **settings
+        )
 
     def run(self, setup: Setup, scan: Scan, settings: Settings) -> Tensor:
         return self.build(setup, scan, settings)(scan.y, scan.physics)
 
 
+_PDS = {"level": 0.07, "stepsize": 64}
 _DVDAMP = {"step": 0.5, "strength": 1.25}
 SYSTEMS = {
     "PnP-PDS, DnCNN": System(PnPPDS, PosterDenoiser("white"), {"stepsize": 32}),
+    "D-VDAMP undamped, DnCNN": System(
+        DVDAMP, PosterDenoiser("dvdamp"), fixed={"step": 1, "max_iter": 30}
+    ),
     "D-VDAMP, DnCNN": System(DVDAMP, PosterDenoiser("dvdamp"), _DVDAMP),
     "D-GEC, DnCNN": System(DGEC, PosterDenoiser("corr+corr")),
-    "PnP-PDS, default": System(PnPPDS, None, {"level": 0.07, "stepsize": 64}),
+    "PnP-PDS, default": System(PnPPDS, None, _PDS),
+    "PnP-PDS two views, default": System(TwoViewPnPPDS, None, _PDS),
     "D-VDAMP, default": System(DVDAMP, None, _DVDAMP),
     "D-GEC, default": System(DGEC, None),
 }

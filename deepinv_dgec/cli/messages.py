@@ -6,10 +6,12 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TextIO
 
 #: Errors that a user can cure, and that need no traceback.
 USER_ERRORS = (ValueError, OSError, MemoryError)
+_place = ContextVar("place", default="")
 
 
 def say(message: object, file: TextIO | None = None) -> None:
@@ -26,12 +28,24 @@ def complain(error: object) -> None:
 
 
 @contextmanager
-def attributed(source: object, place: str) -> Iterator[None]:
-    """Print the block's warnings as one line each, and say where they or a refusal arose."""
-    with warnings.catch_warnings(record=True) as caught:
-        try:
-            yield
-        except ValueError as error:
-            raise ValueError(f"{place}{error}") from error
-    for warning in caught:
-        say(f"warning: {source}: {place}{warning.message}")
+def plain_warnings(source: object) -> Iterator[None]:
+    """Print the warnings of all threads as one line each."""
+    with warnings.catch_warnings():
+        # By default a warning shows once, and the other slices that raise it would go unnamed.
+        warnings.simplefilter("always", RuntimeWarning)
+        warnings.showwarning = lambda message, *_: say(
+            f"warning: {source}: {_place.get()}{message}"
+        )
+        yield
+
+
+@contextmanager
+def attributed(place: str) -> Iterator[None]:
+    """Say where a warning or a refusal of this block arose."""
+    token = _place.set(place)
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{place}{error}") from error
+    finally:
+        _place.reset(token)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import math
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -14,9 +16,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tqdm import tqdm
 
-from deepinv_dgec.cli import given, shards
+from deepinv_dgec.cli import given, shards, threads
 from deepinv_dgec.cli.jobs import Job
-from deepinv_dgec.cli.messages import attributed, say
+from deepinv_dgec.cli.messages import attributed, plain_warnings, say
 from deepinv_dgec.io import RawScan, cfl, open_scan, write_images
 from deepinv_dgec.io.atomic import atomic_path
 from deepinv_dgec.io.fourier import crop
@@ -24,8 +26,11 @@ from deepinv_dgec.io.oversampling import remove_oversampling
 
 if TYPE_CHECKING:
     from deepinv_dgec.optim import DGEC
+    from deepinv_dgec.scan.solve import Model
 
 Record = dict[str, Any]
+#: The images and error maps ``[frames, H, W]`` of a slice, and a record per frame.
+Solved = tuple[np.ndarray, np.ndarray, list[Record]]
 
 _PACKAGES = ("deepinv-dgec", "deepinv", "torch", "numpy")
 _SCORED = ("scores", "zero_filled_scores")
@@ -77,13 +82,16 @@ class Worker:
             shape = (len(indices), scan.shape[1], *(scan.image_size or scan.shape[-2:]))
             images, errors = np.zeros(shape, np.complex64), np.zeros(shape, np.float32)
             records = []
-            for n, i in enumerate(
-                tqdm(indices, unit="slice", leave=False, disable=None)
-            ):
-                chosen = (None if x is None else x[[i % len(x)]] for x in (mask, maps))
-                with attributed(job.source, f"slice {i}: " * (scan.shape[0] > 1)):
-                    images[n], errors[n], frames = self._slice(scan, i, *chosen)
-                records += frames
+            tasks = (self._read(job, scan, i, mask, maps) for i in indices)
+            most = min(len(indices), threads.MAX_SAMPLES // math.prod(scan.shape[1:]))
+            results = threads.side_by_side(tasks, most if self.device == "cpu" else 1)
+            bar = tqdm(
+                results, total=len(indices), unit="slice", leave=False, disable=None
+            )
+            with plain_warnings(job.source):
+                for n, result in enumerate(bar):
+                    images[n], errors[n], frames = result
+                    records += frames
         if not images.any():
             raise ValueError("holds nothing but zeros in these slices; check the file")
         report = self._report(scan, records, time.perf_counter() - start)
@@ -95,34 +103,56 @@ class Worker:
                 sys.stdout,
             )
 
-    def _slice(
+    def _read(
         self,
+        job: Job,
         scan: RawScan,
         index: int,
         mask: np.ndarray | None,
         maps: np.ndarray | None,
-    ) -> tuple[np.ndarray, np.ndarray, list[Record]]:
-        """The images and error maps ``[frames, H, W]`` of a slice, and a record per frame."""
+    ) -> Callable[[], Solved]:
+        """Read a slice, and return the rest of its work, which any thread can do."""
+        place = f"slice {index}: " * (scan.shape[0] > 1)
+        mask, maps = (None if x is None else x[[index % len(x)]] for x in (mask, maps))
+        with attributed(place):
+            full = scan.read(index)
+            size = scan.image_size or full.shape[-2:]
+            # What the user gives lies on the file's grid, oversampling included.
+            if maps is None and (mask is None or mask.shape[-2] == 1):
+                full = remove_oversampling(full, size[0])
+            if maps is None:
+                maps = _calibration_maps(scan, index, full.shape[-2], self.device)
+        # A run keeps its state in the model.
+        own = copy.deepcopy(self.load())
+        # Called as a plain function, it spends no time on an error map.
+        model = own if job.error_map or job.report else own.forward
+        return attributed(place)(
+            lambda: self._solve(scan, index, full, mask, maps, model)
+        )
+
+    def _solve(
+        self,
+        scan: RawScan,
+        index: int,
+        full: np.ndarray,
+        mask: np.ndarray | None,
+        maps: np.ndarray | None,
+        model: Model,
+    ) -> Solved:
         from deepinv_dgec.scan import reconstruct, scores, undersample, zero_filled
 
-        full = scan.read(index)
         size = scan.image_size or full.shape[-2:]
-        # What the user gives lies on the file's grid, oversampling included.
-        if maps is None and (mask is None or mask.shape[-2] == 1):
-            full = remove_oversampling(full, size[0])
         kspace = full
         if self.undersample:
             kspace = undersample(full, self.undersample).numpy()
             mask = None if mask is None else mask * kspace.any(axis=1)
-        if maps is None:
-            maps = _calibration_maps(scan, index, full.shape[-2], self.device)
         result = reconstruct(
             kspace,
             mask=mask,
             coil_maps=maps,
             sigma=self.sigma,
             noise=scan.noise,
-            model=self.load(),
+            model=model,
             device=self.device,
             share_maps=len(kspace) > 1,
             check_layout=False,  # The reader has settled it, for the whole file.

@@ -16,6 +16,11 @@ ALPHA_RANGE = (0.02, 0.8)
 PROBE_STEP = 0.1
 
 
+def turn(x: Tensor) -> Tensor:
+    """Half a turn and a conjugation, which keep the power spectrum and the Haar subbands. Its own inverse."""
+    return x.flip(-2, -1).conj_physical()
+
+
 class DenoisingStage:
     r"""
     The stage :math:`\hat c_2 = \Psi f(\Psi^\top r_2)`, applied to each set of each image.
@@ -51,14 +56,15 @@ class DenoisingStage:
         if encoding.support is not None:
             self._filler = random_phases(encoding.occupancy, generator, encoding.real)
 
-    def __call__(self, message: Message) -> Estimate:
+    def __call__(self, message: Message, turned: bool = False) -> Estimate:
+        """Denoise. If ``turned``, a network that predicts its error sees the image upside down."""
         assert message.draw is not None
         noisy, noise = self.encoding.synthesise(
             torch.stack([message.mean, message.draw])
         )
         if self.probe is None:
             noise = self._fill(noise, message.variance)
-            return self._predicted(message, noisy, noise * self.strength)
+            return self._predicted(message, noisy, noise * self.strength, turned)
         return self._probed(message, noisy, noise * self.strength, self.probe)
 
     def _fill(self, noise: Tensor, variance: Tensor) -> Tensor:
@@ -70,14 +76,23 @@ class DenoisingStage:
         outside = encoding.transform.synthesise(filler, encoding.img_size)
         return noise + (1 - encoding.support) * outside
 
-    def _predicted(self, message: Message, noisy: Tensor, noise: Tensor) -> Estimate:
-        encoding = self.encoding
+    def _predicted(
+        self, message: Message, noisy: Tensor, noise: Tensor, turned: bool
+    ) -> Estimate:
+        encoding, transform = self.encoding, self.encoding.transform
+        if turned:
+            noisy, noise = (turn(transform.pad(x)) for x in (noisy, noise))
         clean, error = self.denoiser(
             self._split(encoding.to_channels(noisy)),
             noise=self._split(encoding.to_channels(noise)),
             return_error=True,
         )
-        mean = self._coefficients(encoding.from_channels(clean).reshape(noisy.shape))
+        clean = encoding.from_channels(clean).reshape(noisy.shape)
+        if turned:
+            height, width = encoding.img_size
+            clean = turn(clean)[..., :height, :width]
+            error = transform.pack([turn(b) for b in transform.subbands(error)])
+        mean = self._coefficients(clean)
         error = error.reshape(mean.shape) * encoding.occupancy
         remaining = encoding.subband_mean(error)
         removed = encoding.subband_mean(power(mean - message.mean))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 
 import torch
@@ -163,6 +164,12 @@ class CartesianEncoding(Encoding):
 
     def _back_project(self, kspace: Tensor) -> Tensor:
         return self._combine(torch.fft.ifft2(self._amplitudes * kspace, norm="ortho"))
+
+    def unweighted(self) -> Encoding:
+        """Return an encoding whose :meth:`normal` is as it was before any :meth:`refit_noise`."""
+        plain = copy.copy(self)
+        plain._set_weights(self._mask)
+        return plain
 
     def refit_noise(self, images: Tensor) -> Tensor | None:
         """Learn the noise level of each ring of k-space: see :meth:`Encoding.refit_noise`."""

@@ -95,6 +95,10 @@ class Encoding(ABC):
         """
         return None
 
+    def unweighted(self) -> Encoding:
+        """Return an encoding whose :meth:`normal` is as it was before any :meth:`refit_noise`."""
+        return self
+
     def _finish(self, sigma: float | Tensor, data_unit: Tensor) -> None:
         """Set the noise level from the user's, and what follows from the support."""
         sigma = torch.as_tensor(sigma, device=self.scale.device).flatten()

@@ -21,7 +21,9 @@ POOL_SIZE = 800
 KEPT = 5
 
 
-class _FastCorrCorr(CorrCorr):
+class FastCorrCorr(CorrCorr):
+    """Runs in the precision of training."""
+
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         with mixed_precision(x.device):
             return super().forward(x, *args, **kwargs)
@@ -39,7 +41,7 @@ class Rollouts:
 
     def __init__(self, images: Sequence[Tensor], network: nn.Module) -> None:
         self.images = images
-        self.denoiser = _FastCorrCorr(network)
+        self.denoiser = FastCorrCorr(network)
         self.pool: list[Tensor] = []
 
     @torch.no_grad()

@@ -94,17 +94,22 @@ def _wrap(x: Tensor, maps: Tensor, rng: np.random.Generator) -> tuple[Tensor, Te
 
 
 def draw_scan(
-    target: Tensor, rng: np.random.Generator, ideal: bool = False
+    target: Tensor, rng: np.random.Generator, ideal: bool = False, gap: bool = False
 ) -> tuple[Tensor, Tensor, LinearPhysics, float]:
     """
     Simulate a scan of a complex square image.
 
     :param bool ideal: as in a simulation study: the maps and the noise level are exact, and the noise is weak.
+    :param bool gap: leave out a run of columns, and their mirror images.
     :return: the image to recover, the measurements, and the physics and noise level that the solver is told.
     """
     size = len(target)
     n_coils = int(rng.choice([1, 2, 4, 6, 8], p=[0.32, 0.08, 0.27, 0.13, 0.2]))
     mask = draw_mask(size, n_coils, rng)
+    if gap:
+        first = int(size * log_uniform(rng, 0.04, 0.3))
+        offsets = first + torch.arange(int(rng.integers(4, 15)))
+        mask[:, size // 2 + offsets] = mask[:, size // 2 - offsets] = 0
     x = target[None]
     if n_coils == 1:
         physics = MRI(mask)

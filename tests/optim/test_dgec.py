@@ -184,6 +184,14 @@ def test_ordinary_denoiser(scan, psnr):
     assert "does not predict" in result.notes[0]
 
 
+def test_ordinary_denoiser_is_not_told_of_too_little_noise(scan):
+    x, y, physics = scan(4)
+    states, denoiser = [], deepinv.models.WaveletDenoiser(level=3, wv="db2")
+    DGEC(denoiser, callback=states.append, max_iter=12, early_stop=False)(y, physics)
+    true = (states[-1].denoiser_input - x).square().mean()
+    assert states[-1].noise.square().mean() > true / 4
+
+
 def test_init_is_honoured(scan, psnr):
     x, y, physics = scan()
     first = DGEC(max_iter=1)

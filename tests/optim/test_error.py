@@ -4,8 +4,10 @@ from deepinv.physics import MRI
 from torch.nn.functional import avg_pool2d
 
 from deepinv_dgec import DGEC, reconstruct
+from deepinv_dgec.demo import simulate_scan
+from deepinv_dgec.models.error_net import packaged_error_net
 from deepinv_dgec.optim import error
-from deepinv_dgec.tensors import ifft2c, to_complex
+from deepinv_dgec.tensors import to_complex
 
 
 @pytest.mark.parametrize("setup", [(1, "points", 4), (4, "points", 8), (8, "lines", 4)])
@@ -16,8 +18,8 @@ def test_map_follows_the_true_error(scan, setup):
         [result.error[0, 0].square(), (result.image - 1e3 * x)[0].square().sum(0)]
     )
     assert result.notes == [None]
-    assert abs(10 * torch.log10(pair[0].mean() / pair[1].mean())) < 3
-    assert avg_pool2d(pair, 16).flatten(1).corrcoef()[0, 1] > 0.5
+    assert abs(10 * torch.log10(pair[0].mean() / pair[1].mean())) < 2
+    assert avg_pool2d(pair, 16).flatten(1).corrcoef()[0, 1] > 0.7
 
 
 def test_full_scan_has_the_error_of_its_noise(scan):
@@ -44,15 +46,28 @@ def test_weak_strength_is_withheld(scan):
     assert result.error.isnan().all() and "strength" in result.notes[0]
 
 
-def test_gap_error_is_the_missing_energy():
-    sampled = torch.ones(32, 40, dtype=torch.bool)
-    sampled[:, 5:15] = False
-    kspace = torch.ones(1, 32, 40, dtype=torch.complex64)
-    assert not error.gap_error(ifft2c(kspace), sampled).any()
-    # Six of the ten columns lie deep in the gap, and each holds a quarter of its energy.
-    found = error.gap_error(
-        ifft2c(kspace * torch.where(sampled, 1, 0.5)), sampled
-    ).sum()
-    assert found == pytest.approx(
-        error.GAP_SHARE * 6 * 32 * (error.GAP_LEVEL - 0.25), rel=0.05
-    )
+@pytest.mark.parametrize("transposed", [False, True])
+def test_map_holds_what_is_lost_in_wide_gaps(scan, transposed):
+    x, _, physics = scan(8, "lines", 3, size=(192, 192))
+    mask = physics.mask.clone()
+    # On both sides, since a nearly real image mirrors its k-space.
+    mask[..., 70:82] = mask[..., 111:123] = 0
+    y, physics = simulate_scan(x, mask.mT if transposed else mask, 8)
+    model = DGEC()
+    result = model.solve(y, physics)
+    run = model.fixed_point(y, physics)[0]["run"]
+    true = (result.image - x).square().sum()
+    assert run.error.sum() * run.encoding.scale**2 < true / 3
+    assert true / 2 < result.error.square().sum() < 2 * true
+
+
+@pytest.mark.parametrize("size", [(2, 3), (9, 40), (33, 17)])
+def test_map_of_a_tiny_or_blank_image(size):
+    state = torch.get_rng_state()
+    packaged_error_net.cache_clear()
+    y = torch.randn(2, 2, *size, generator=torch.Generator().manual_seed(0))
+    y[1] = 0
+    errors = DGEC(sigma=0.1, max_iter=3).solve(y, MRI(torch.ones(size))).error
+    assert (errors[0] > 0).all() and (errors[0] < 1).all()
+    assert not errors[1].any()
+    assert torch.equal(torch.get_rng_state(), state)

@@ -8,6 +8,7 @@ from deepinv_dgec.optim.gec import Message
 from deepinv_dgec.optim.linear import LinearStage
 from deepinv_dgec.physics import biot_savart_maps
 from deepinv_dgec.tensors import to_channels, to_complex
+from deepinv_dgec.wavelets import WaveletTransform
 
 SIGMA = 0.3
 VARIANCE = torch.tensor([[[2.0, 1.0, 0.5, 0.7, 0.2, 0.3, 0.1]]])
@@ -93,3 +94,29 @@ def test_one_probe_gives_every_subbands_divergence():
     torch.testing.assert_close(estimate.alpha.flatten(), gains, atol=1e-4, rtol=0)
     ((plain, probed),) = calls
     assert torch.equal(plain[2:], probed[2:])
+
+
+@pytest.mark.parametrize("size", [(32, 48), (27, 41)])
+def test_turned_view_is_undone(size):
+    class Pointwise(torch.nn.Module):
+        """Has no sense of direction, so that both views must give one answer."""
+
+        transform = WaveletTransform("haar", 2)
+
+        def posterior(self, pair):
+            self.seen = pair
+            energy = self.transform.analyse(pair[:, 2:]).square().sum(1, keepdim=True)
+            return pair[:, :2].tanh(), energy
+
+    physics = WaveletMRI(MRI(img_size=size), levels=2)
+    encoding, network = physics.encode(torch.ones(1, 2, *size), SIGMA), Pointwise()
+    x, e = torch.randn(2, 1, 1, *size, dtype=torch.complex64, generator=seeded(0))
+    message = Message(encoding.analyse(x), VARIANCE, encoding.analyse(e))
+    stage = DenoisingStage(CorrCorr(network), encoding, seeded(1))
+    plain, turned = stage(message), stage(message, turned=True)
+
+    torch.testing.assert_close(
+        to_complex(network.seen)[0, 0, -1, -1], x[0, 0, 0, 0].conj()
+    )
+    torch.testing.assert_close(turned.mean, plain.mean)
+    torch.testing.assert_close(turned.error, plain.error)

@@ -1,0 +1,69 @@
+"""What a scan cannot see of an image like the one that it shows."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from deepinv_dgec.optim.cg import conjugate_gradient
+from deepinv_dgec.optim.probes import random_phases
+from deepinv_dgec.physics.encoding import Encoding
+from deepinv_dgec.tensors import box_mean, power
+
+#: Few steps suffice: what they leave unsolved, D-GEC's own solver also finds hard.
+CG_STEPS = 16
+RIDGE = 1e-3
+
+
+def smooth_phase(x: Tensor) -> Tensor:
+    """The phase of a complex image after a blur of about 13 pixels, with unit modulus."""
+    blurred = _blur(_blur(x, 7), 7)
+    return blurred.sgn() + (blurred == 0)
+
+
+def _blur(x: Tensor, size: int) -> Tensor:
+    return torch.complex(box_mean(x.real, size), box_mean(x.imag, size))
+
+
+def unseen_texture(encoding: Encoding, x: Tensor, phase: Tensor) -> Tensor:
+    r"""
+    Scan a random texture without noise, recover it linearly, and return the part that is lost.
+
+    The texture is :math:`G u`, for white :math:`u`. The diagonal :math:`G` makes it strong where ``x`` has detail,
+    and as nearly real, relative to ``phase``, as that detail is. Both help a reconstruction: a small object
+    aliases less, and each sample of a real one also gives its mirror image. With :math:`H = G^\top A^H A G`, the
+    lost part is :math:`G (u - (H + \lambda I)^{-1} H u)`.
+
+    :param deepinv_dgec.physics.Encoding encoding: the measurements.
+    :param torch.Tensor x: the reconstruction, complex ``[B,S,H,W]``.
+    :param torch.Tensor phase: its :func:`smooth_phase`.
+    :return: ``[B,S,H,W]``, for a texture of unit mean power.
+    """
+    detail = (x - _blur(x, 3)) * phase.conj()
+    along, across = (box_mean(part.square(), 9) for part in (detail.real, detail.imag))
+    unit = along.mean((-2, -1), keepdim=True) + 1e-30
+    # The texture is more even than the detail. In full contrast, quiet regions would not converge.
+    real = ((along + across) / unit + 1e-3) ** 0.25
+    real = real * real.square().mean((-2, -1), keepdim=True).rsqrt()
+    imag = real * ((across / unit + 1e-3) / (along / unit + 1e-3)).clamp(max=1).sqrt()
+    gains = torch.stack([real, imag], -1)
+
+    def scale(u: Tensor) -> Tensor:
+        return torch.view_as_complex(torch.view_as_real(u) * gains)
+
+    def texture(u: Tensor) -> Tensor:
+        return encoding.project(phase * scale(u))
+
+    def normal(u: Tensor) -> Tensor:
+        return scale(phase.conj() * encoding.normal(texture(u)))
+
+    u = random_phases(real, torch.Generator(x.device).manual_seed(0))
+    found = conjugate_gradient(
+        lambda v: normal(v).add_(v, alpha=RIDGE),
+        normal(u),
+        torch.zeros_like(x),
+        torch.clone,
+        CG_STEPS,
+    )
+    energy = power(texture(u)).mean((-2, -1), keepdim=True)
+    return texture(u - found) * (energy + 1e-30).rsqrt()
