@@ -10,10 +10,13 @@ from torch import Tensor
 
 from deepinv_dgec.physics.masks import kspace_radius
 
-_EDGES = (0.03, 0.06, 0.11, 0.18, 0.3, 0.45, 0.65, 0.9)
+_EDGES = (0.06, 0.11, 0.18, 0.3, 0.45, 0.65, 0.9)
 #: The stated noise level stands until some ring exceeds it by this factor in variance.
 _TOLERANCE = 2.0
 _LEAST_FACTOR = 0.25
+#: The most that a ring's factor exceeds that of the next one out. The prior has one variance per subband, so it
+#: would overrule a few samples that weigh far less than their neighbours, and the image's shading would drift.
+_STEEPEST = 4.0
 #: Samples of the stated level that each ring starts with, so that a ring of few samples moves little.
 _PRIOR_SAMPLES = 30
 
@@ -51,6 +54,11 @@ class NoiseRings:
         factors = (self.factors * (1 + change).clamp_min(0.25)).clamp_min(_LEAST_FACTOR)
         off = (factors > _TOLERANCE) | (self.factors != 1)
         adopt = off.any(1) & factors.isfinite().all(1)
+        for i in reversed(range(len(_EDGES))):
+            limited = factors[:, i].minimum(_STEEPEST * factors[:, i + 1].clamp_min(1))
+            factors[:, i] = torch.where(
+                self._counts[:, i + 1] > 0, limited, factors[:, i]
+            )
         self.factors = torch.where(adopt[:, None], factors, self.factors)
         return self.factors[:, self._ring] if adopt.any() else None
 

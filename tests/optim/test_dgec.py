@@ -95,6 +95,17 @@ def test_learns_a_noise_level_that_is_stated_too_low(scan, psnr):
     assert psnr(misled(y, physics), x) > psnr(DGEC()(y, physics), x) - 1
 
 
+@pytest.mark.parametrize("rotation", [0.03, 0.1])
+def test_shading_does_not_drift_with_wrong_maps(head, rotation):
+    size = 192, 192
+    x, mask = head(size), torch.zeros(size)
+    mask[:, ::2] = mask[:, 86:106] = 1
+    y = MultiCoilMRI(mask, biot_savart_maps(4, size, rotation=rotation)).A(x)
+    physics = MultiCoilMRI(mask, biot_savart_maps(4, size))
+    x_hat = DGEC(sigma=1e-3, early_stop=False)(y, physics)
+    assert (x_hat.norm(dim=1) - x.norm(dim=1)).norm() < 0.03 * x.norm()
+
+
 def test_sees_an_updated_physics(scan):
     (_, y1, physics), (_, y2, other) = (
         scan(4, size=(48, 48), seed=seed) for seed in (0, 1)

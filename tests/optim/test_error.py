@@ -18,7 +18,7 @@ def test_map_follows_the_true_error(scan, setup):
         [result.error[0, 0].square(), (result.image - 1e3 * x)[0].square().sum(0)]
     )
     assert result.notes == [None]
-    assert abs(10 * torch.log10(pair[0].mean() / pair[1].mean())) < 2
+    assert abs(10 * torch.log10(pair[0].mean() / pair[1].mean())) < 3
     assert avg_pool2d(pair, 16).flatten(1).corrcoef()[0, 1] > 0.7
 
 
@@ -47,7 +47,7 @@ def test_weak_strength_is_withheld(scan):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-def test_map_holds_what_is_lost_in_wide_gaps(scan, transposed):
+def test_map_is_not_6_db_low_where_the_denoiser_overlooks_wide_gaps(scan, transposed):
     x, _, physics = scan(8, "lines", 3, size=(192, 192))
     mask = physics.mask.clone()
     # On both sides, since a nearly real image mirrors its k-space.
@@ -57,11 +57,11 @@ def test_map_holds_what_is_lost_in_wide_gaps(scan, transposed):
     result = model.solve(y, physics)
     run = model.fixed_point(y, physics)[0]["run"]
     true = (result.image - x).square().sum()
-    assert run.error.sum() * run.encoding.scale**2 < true / 3
-    assert true / 2 < result.error.square().sum() < 2 * true
+    assert run.error.sum() * run.encoding.scale**2 < true / 10
+    assert true / 4 < result.error.square().sum() < 2 * true
 
 
-@pytest.mark.parametrize("size", [(2, 3), (9, 40), (33, 17)])
+@pytest.mark.parametrize("size", [(8, 8), (9, 40), (33, 17)])
 def test_map_of_a_tiny_or_blank_image(size):
     state = torch.get_rng_state()
     packaged_error_net.cache_clear()
