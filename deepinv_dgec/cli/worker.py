@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import json
 import math
 import sys
@@ -25,7 +24,7 @@ from deepinv_dgec.io.fourier import crop
 from deepinv_dgec.io.oversampling import remove_oversampling
 
 if TYPE_CHECKING:
-    from deepinv_dgec.optim import DGEC
+    from deepinv_dgec import DGEC, CorrCorr
     from deepinv_dgec.scan.solve import Model
 
 Record = dict[str, Any]
@@ -38,7 +37,7 @@ _SCORED = ("scores", "zero_filled_scores")
 
 @dataclass
 class Worker:
-    """The options of ``dgec reconstruct``, and the model that serves all of its files.
+    """The options of ``dgec reconstruct``, and the denoiser that serves all of its files.
 
     torch is imported only once a file has been opened, so a bad file is refused at once.
     """
@@ -52,7 +51,7 @@ class Worker:
     strength: float
     weights: Path | None
     device: str | None
-    _model: DGEC | None = field(default=None, init=False)
+    _denoiser: CorrCorr | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if not 0 < self.strength < math.inf:
@@ -61,14 +60,15 @@ class Worker:
             )
 
     def load(self) -> DGEC:
-        """The model, on its device."""
-        if self._model is None:
-            from deepinv_dgec import DGEC, CorrCorr
+        """A new model on the device. A run keeps state in its model, so slices share only the denoiser."""
+        from deepinv_dgec import DGEC, CorrCorr
 
+        if self._denoiser is None:
             self.device = shards.working_device(self.device)
-            denoiser = CorrCorr(pretrained=self.weights) if self.weights else CorrCorr()
-            self._model = DGEC(denoiser, strength=self.strength).to(self.device)
-        return self._model
+            self._denoiser = CorrCorr(
+                pretrained=self.weights or "default", device=self.device
+            )
+        return DGEC(self._denoiser, strength=self.strength)
 
     def run(self, job: Job) -> None:
         """Read, reconstruct and save. Nothing is written unless every slice succeeds."""
@@ -122,8 +122,7 @@ class Worker:
                 full = remove_oversampling(full, size[0])
             if maps is None:
                 maps = _calibration_maps(scan, index, full.shape[-2], self.device)
-        # A run keeps its state in the model.
-        own = copy.deepcopy(self.load())
+        own = self.load()
         # Called as a plain function, it spends no time on an error map.
         model = own if job.error_map or job.report else own.forward
         return attributed(place)(
