@@ -40,7 +40,10 @@ def _scores(kspace: torch.Tensor) -> Row:
                 zero_filled(kspace)[None].numpy()
             )
         transform = MRISliceTransform(
-            GaussianMaskGenerator(size, acceleration=4),
+            GaussianMaskGenerator(
+                size, acceleration=4, rng=torch.Generator().manual_seed(0)
+            ),
+            seed_mask_generator=False,  # It would seed by the temporary file's name.
             estimate_coil_maps=not single,
             acs=14,
         )
