@@ -11,7 +11,7 @@ from deepinv.models import Reconstructor
 from deepinv.physics import LinearPhysics
 from torch import Tensor
 
-from deepinv_dgec.optim.settings import check_positive
+from deepinv_dgec.optim.settings import check_max_iter
 from deepinv_dgec.physics import Encoding
 from deepinv_dgec.physics.encoding import per_image
 from deepinv_dgec.physics.wavelet_mri import on_coefficients
@@ -49,7 +49,7 @@ class Baseline(Reconstructor, ABC):
         levels: int = 4,
     ) -> None:
         super().__init__()
-        check_positive(max_iter=max_iter)
+        check_max_iter(max_iter)
         self.max_iter, self.sigma = max_iter, sigma
         self.transform = WaveletTransform(wavelet, levels)
 

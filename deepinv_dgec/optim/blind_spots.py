@@ -17,12 +17,8 @@ RIDGE = 1e-3
 
 def smooth_phase(x: Tensor) -> Tensor:
     """The phase of a complex image after a blur of about 13 pixels, with unit modulus."""
-    blurred = _blur(_blur(x, 7), 7)
+    blurred = box_mean(box_mean(x, 7), 7)
     return blurred.sgn() + (blurred == 0)
-
-
-def _blur(x: Tensor, size: int) -> Tensor:
-    return torch.complex(box_mean(x.real, size), box_mean(x.imag, size))
 
 
 def unseen_texture(encoding: Encoding, x: Tensor, phase: Tensor) -> Tensor:
@@ -39,7 +35,7 @@ def unseen_texture(encoding: Encoding, x: Tensor, phase: Tensor) -> Tensor:
     :param torch.Tensor phase: its :func:`smooth_phase`.
     :return: ``[B,S,H,W]``, for a texture of unit mean power.
     """
-    detail = (x - _blur(x, 3)) * phase.conj()
+    detail = (x - box_mean(x, 3)) * phase.conj()
     along, across = (box_mean(part.square(), 9) for part in (detail.real, detail.imag))
     unit = along.mean((-2, -1), keepdim=True) + 1e-30
     # The texture is more even than the detail. In full contrast, quiet regions would not converge.

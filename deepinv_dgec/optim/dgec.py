@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from deepinv_dgec.models import CorrCorr
 from deepinv_dgec.optim.error import predict_error
 from deepinv_dgec.optim.run import Run, Schedule
-from deepinv_dgec.optim.settings import check_positive
+from deepinv_dgec.optim.settings import check_max_iter, check_positive
 from deepinv_dgec.physics.wavelet_mri import on_coefficients
 from deepinv_dgec.wavelets import WaveletTransform
 
@@ -170,7 +170,8 @@ class DGEC(BaseOptim):
         callback: Callable[[DGECState], None] | None = None,
         **kwargs: Any,
     ) -> None:
-        check_positive(strength=strength, max_iter=max_iter)
+        check_positive(strength=strength)
+        check_max_iter(max_iter)
         if unknown := set(kwargs) - {
             "custom_metrics",
             "custom_init",

@@ -55,12 +55,15 @@ def gather_evidence(run: Run) -> list[Evidence]:
     images = torch.cat(
         [torch.stack([x, phase, unseen], 1), encoding.synthesise(run.residues)], 1
     )
-    return [_describe(run, i, *own) for i, own in enumerate(images)]
+    variance = encoding.transform.spread(run.error, encoding.img_size)
+    variance = encoding.project(variance).real
+    return [_describe(run, i, variance[i], *own) for i, own in enumerate(images)]
 
 
 def _describe(
     run: Run,
     index: int,
+    variance: Tensor,
     x: Tensor,
     phase: Tensor,
     unseen: Tensor,
@@ -70,9 +73,6 @@ def _describe(
     encoding, transform = run.encoding, run.encoding.transform
     assert encoding.sampled is not None
     sampled, error = encoding.sampled[index], run.error[index]
-    variance = transform.spread(error, encoding.img_size)
-    if encoding.support is not None:
-        variance = variance * encoding.support.expand_as(encoding.adjoint)[index].real
     unit = variance.mean((1, 2), keepdim=True) + 1e-20
     transposed = bool(
         (sampled != sampled.roll(1, 0)).sum() > (sampled != sampled.roll(1, 1)).sum()

@@ -303,7 +303,13 @@ def test_bad_input(y, physics, cause):
 
 @pytest.mark.parametrize(
     "option",
-    [{"strength": 0}, {"max_iter": 0}, {"sigma": -1.0}, {"sigma": torch.ones(3)}],
+    [
+        {"strength": 0},
+        {"max_iter": 0},
+        {"max_iter": 0.5},
+        {"sigma": -1.0},
+        {"sigma": torch.ones(3)},
+    ],
 )
 def test_bad_options(option):
     with pytest.raises(ValueError, match=next(iter(option))):
