@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import sys
 import time
@@ -18,8 +17,8 @@ from tqdm import tqdm
 from deepinv_dgec.cli import given, shards, threads
 from deepinv_dgec.cli.jobs import Job
 from deepinv_dgec.cli.messages import attributed, plain_warnings, say
-from deepinv_dgec.io import RawScan, cfl, open_scan, write_images
-from deepinv_dgec.io.atomic import atomic_path
+from deepinv_dgec.cli.saving import save
+from deepinv_dgec.io import RawScan, open_scan
 from deepinv_dgec.io.fourier import crop
 from deepinv_dgec.io.oversampling import remove_oversampling
 
@@ -95,7 +94,7 @@ class Worker:
         if not images.any():
             raise ValueError("holds nothing but zeros in these slices; check the file")
         report = self._report(scan, records, time.perf_counter() - start)
-        _save(job, scan, indices, images, errors, report)
+        save(job, scan, indices, images, errors, report)
         if self.undersample:
             ours, plain = (_scores_text(report[key]) for key in _SCORED)
             say(
@@ -211,26 +210,3 @@ def _calibration_maps(
     # Calibration readouts are often short, so it is the maps that lose the oversampling.
     maps = estimate_maps(kspace, noise=scan.noise, device=device, check_layout=False)
     return crop(maps.cpu().numpy(), (rows, kspace.shape[-1]))
-
-
-def _save(
-    job: Job,
-    scan: RawScan,
-    indices: list[int],
-    images: np.ndarray,
-    errors: np.ndarray,
-    report: Record,
-) -> None:
-    geometry = scan.geometry and scan.geometry.select(indices)
-    echoes = bool(scan.frames) and set(scan.frames[0]) == {"echo"}
-    dims = (scan.bart_dims[0], cfl.ECHO if echoes else cfl.TIME, *scan.bart_dims[1:])
-    if job.report:
-        with atomic_path(job.report) as path:
-            path.write_text(json.dumps(report, indent=2) + "\n")
-    if job.error_map:
-        write_images(job.error_map, errors, geometry, dims)
-        if withheld := int(np.isnan(errors).any(axis=(2, 3)).sum()):
-            say(
-                f"{job.source}: error map withheld (NaN) for {withheld} image(s); --report says why"
-            )
-    write_images(job.image, images, geometry, dims)
