@@ -86,6 +86,13 @@ def reconstruct(
             help="Centred k-space, k-space with DC in the corner, or coil images."
         ),
     ] = None,
+    force: Annotated[
+        bool,
+        typer.Option(
+            "--force",
+            help="Read a file that was refused, where the refusal names this option.",
+        ),
+    ] = False,
     weights: Annotated[
         Path | None, _option("Denoiser weights from 'dgec train'.", "FILE")
     ] = None,
@@ -122,7 +129,7 @@ def reconstruct(
     given = [path for path in (mask, maps, weights) if path]
     jobs = plan(Job(source, output, report, error_map), f".{format}", given, overwrite)
     worker = Worker(
-        layout={"variable": variable, "axes": axes, "domain": domain},
+        layout={"variable": variable, "axes": axes, "domain": domain, "force": force},
         slices=slices,
         mask=mask,
         maps=maps,

@@ -41,7 +41,7 @@ class Worker:
     torch is imported only once a file has been opened, so a bad file is refused at once.
     """
 
-    layout: dict[str, str | None]
+    layout: dict[str, Any]
     slices: str | None
     mask: Path | None
     maps: Path | None

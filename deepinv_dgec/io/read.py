@@ -37,6 +37,7 @@ def open_scan(
     variable: str | None = None,
     axes: str | None = None,
     domain: str | None = None,
+    force: bool = False,
 ) -> Iterator[RawScan]:
     r"""
     Open raw k-space for reading, one slice at a time.
@@ -48,6 +49,7 @@ def open_scan(
     :param str variable: the array or the ISMRMRD group, where a file holds several.
     :param str axes: one letter per axis of an array, such as ``"cxy"``; see :doc:`/formats`.
     :param str domain: what an array holds: ``"kspace"``, ``"corner"`` or ``"image"``.
+    :param bool force: overrule a refusal where an honest file could look the same.
     """
     with ExitStack() as stack:
         yield _open(locate(path), Layout(variable, axes, domain), stack)
