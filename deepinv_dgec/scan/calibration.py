@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -191,3 +192,20 @@ def calibrate(scan: Slice, sets: int | None = None) -> Calibration:
         "sets": len(maps),
     }
     return Calibration(mixer, _level(mixer @ covariance @ mixer.mH), maps, report)
+
+
+def calibrate_frames(frames: Sequence[Slice], sets: int | None = None) -> Calibration:
+    """One calibration for the frames of a slice, of which at least one is not empty."""
+    frames = [frame for frame in frames if not frame.empty]
+    widths = [min(f.mask[calibration_region(f.kspace, f.mask)].shape) for f in frames]
+    widest = [
+        f for f, width in zip(frames, widths, strict=True) if width == max(widths)
+    ]
+    widest.sort(key=lambda frame: float(frame.kspace.abs().max()))
+    typical = widest[(len(widest) - 1) // 2]
+    if max(widths) >= MIN_CALIBRATION or typical.maps is not None:
+        return calibrate(typical, sets)
+    counts = sum(frame.mask.int() for frame in frames)
+    mean = sum(frame.kspace for frame in frames) / counts.clamp(min=1)
+    pooled = replace(typical, kspace=mean, mask=counts > 0)
+    return calibrate(replace(pooled, covariance=_noise(typical)[0]), sets)

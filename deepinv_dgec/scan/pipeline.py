@@ -14,9 +14,14 @@ from torch.nn.functional import pad
 
 from deepinv_dgec.optim import DGEC
 from deepinv_dgec.physics.whitening import mix_coils
-from deepinv_dgec.scan.calibration import VIRTUAL_COILS, Calibration, calibrate
+from deepinv_dgec.scan.calibration import (
+    VIRTUAL_COILS,
+    Calibration,
+    calibrate,
+    calibrate_frames,
+)
 from deepinv_dgec.scan.inputs import Array, Scan, Slice
-from deepinv_dgec.scan.sampling import acquired_range, calibration_region
+from deepinv_dgec.scan.sampling import acquired_range
 from deepinv_dgec.scan.solve import Model, pose, solve_slice
 
 
@@ -48,7 +53,7 @@ def _calibrated(
             raise ValueError(
                 "share_maps=True takes one set of coil_maps, not one per slice."
             )
-        shared = calibrate(scan[_best_calibrated(scan)], sets)
+        shared = calibrate_frames([scan[i] for i in range(len(scan))], sets)
     for index in range(len(scan)):
         try:
             current = scan[index]
@@ -58,17 +63,6 @@ def _calibrated(
                 raise
             raise ValueError(f"Slice {index}: {error}") from error
         yield current, calibration
-
-
-def _best_calibrated(scan: Scan) -> int:
-    """The echo with the widest calibration region and, among those, the most signal."""
-
-    def merit(index: int) -> tuple[int, float]:
-        echo = scan[index]
-        block = echo.mask[calibration_region(echo.kspace, echo.mask)]
-        return min(block.shape), scan.peaks[index]
-
-    return max((i for i, peak in enumerate(scan.peaks) if peak > 0), key=merit)
 
 
 def prepare(

@@ -129,6 +129,13 @@ def test_echoes_keep_their_phase_difference(phantom, sense):
     assert difference[scan.interior].abs().mean() < 0.03
 
 
+def test_interleaved_frames_calibrate_together(phantom, sense):
+    scan = phantom()
+    kspace = torch.stack([scan.kspace * (torch.arange(64) % 2 == t) for t in (0, 1)])
+    result = reconstruct(kspace, model=sense, share_maps=True)
+    assert max(map(scan.error, result.image)) < 0.03
+
+
 @pytest.mark.parametrize("coils", [1, 6])
 @pytest.mark.parametrize("width", [64, 101])
 def test_zero_padding_stays_empty(phantom, sense, coils, width):
