@@ -21,7 +21,8 @@ other suites:
   memory           peak memory of small and large jobs
   interfaces       the time of each public call
 
-The poster's suites have their own --help: denoising, recovery, defaults, tracking.
+The sweep, 300 seeded scans of every ordinary kind, has its own --help.
+So have the poster's suites: denoising, recovery, defaults, tracking.
 
 OMP_NUM_THREADS sets the cores for every method.
 """
@@ -43,6 +44,7 @@ from benchmarks import (
     resources,
     robustness,
     speed,
+    sweep,
     table,
 )
 from benchmarks.methods import METHODS
@@ -140,6 +142,8 @@ def _compare(args: argparse.Namespace) -> list[table.Row]:
 def main() -> None:
     if sys.argv[1:2] and sys.argv[1] in poster.SUITES:
         return poster.main()
+    if sys.argv[1:2] == ["sweep"]:
+        return sweep.main()
     args = _parser().parse_args()
     args.every = max(args.every, 1)
     try:

@@ -100,7 +100,7 @@ def _noise(shape: tuple[int, ...], seed: int) -> Tensor:
     )
 
 
-def _files(folder: Path) -> list[Path]:
+def npz_files(folder: Path) -> list[Path]:
     paths = sorted(folder.glob("*.npz"))
     if not paths:
         raise ValueError(
@@ -113,7 +113,7 @@ def images(folder: Path, every: int) -> Iterator[tuple[int, str, Tensor]]:
     """Every so many slices of the folder, with a seed, a peak of 1 and a smooth phase."""
     slices = (
         (f"{path.stem}[{i}]", image)
-        for path in _files(folder)
+        for path in npz_files(folder)
         for i, image in enumerate(np.load(path)["slices"])
     )
     for seed, (name, image) in enumerate(slices):
@@ -185,7 +185,7 @@ def load_scan(path: Path) -> Tensor:
 
 def real(folder: Path, fresh_noise: float = 0.0) -> Iterator[Problem]:
     """Three masks on each scan. ``fresh_noise`` times its own noise is added to the input only."""
-    for path in _files(folder):
+    for path in npz_files(folder):
         full = load_scan(path)
         full = full.mT.contiguous() if path.stem in READOUT_LAST else full
         acquired = find_mask(full)
