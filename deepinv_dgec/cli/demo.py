@@ -13,10 +13,14 @@ def demo(
     output: Annotated[Path, Option(help="The picture to write.")] = Path(
         "dgec_demo.png"
     ),
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a file that may hold raw data.")
+    ] = False,
 ) -> None:
     """Simulate a 4-coil scan of a head, accelerated 8 times, and reconstruct it."""
     from deepinv.loss.metric import PSNR
 
+    from deepinv_dgec.cli.guard import check_replaceable, check_writable
     from deepinv_dgec.demo import head_slice, simulate_scan
     from deepinv_dgec.io.atomic import atomic_path
     from deepinv_dgec.optim import DGEC
@@ -25,6 +29,9 @@ def demo(
 
     if output.suffix.lower() != ".png":
         raise ValueError(f"The picture's name must end in .png, got {output}.")
+    check_writable(output)
+    if not overwrite:
+        check_replaceable(output)
     x = head_slice()
     mask = PointMaskGenerator((256, 256), acceleration=8).step(seed=0)["mask"]
     y, physics = simulate_scan(x, mask, n_coils=4)

@@ -4,98 +4,65 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from deepinv_dgec.io import cfl, open_scan
-from deepinv_dgec.io.folders import extension, visible_files
+from deepinv_dgec.cli.guard import check_replaceable, check_writable, existing_folder
+from deepinv_dgec.cli.record import Record, with_headers
+from deepinv_dgec.io.folders import RECORD_FOLDER, Listing, extension, list_folder
 from deepinv_dgec.io.read import INPUT_EXTENSIONS, locate
 from deepinv_dgec.io.write import check_output
 
 
 @dataclass(frozen=True)
 class Job:
-    """One input file, and where its results go."""
+    """One input file, and where its results go. Only a folder's jobs have a record."""
 
     source: Path
     image: Path
     report: Path | None = None
     error_map: Path | None = None
+    overwrite: bool = False
+    record: Record | None = None
 
     @property
-    def outputs(self) -> list[Path]:
-        return [path for path in (self.image, self.report, self.error_map) if path]
+    def images(self) -> list[Path]:
+        return [path for path in (self.image, self.error_map) if path]
 
     @property
-    def finished(self) -> bool:
-        return all(path.exists() for path in _with_headers(self.outputs))
+    def files(self) -> list[Path]:
+        """Every file that the job writes."""
+        return with_headers(self.images) + ([self.report] if self.report else [])
+
+    def protect(self) -> None:
+        """Refuse to replace anything that might be raw data."""
+        for path in self.files:
+            if not (self.overwrite or (self.record and self.record.lists(path))):
+                check_replaceable(path)
 
 
-def plan(
-    request: Job, suffix: str, given: Sequence[Path], overwrite: bool
-) -> list[Job]:
+def plan_file(request: Job, suffix: str, given: Sequence[Path]) -> Job:
     r"""
-    Expand folders into one job per file, and check that no input would be overwritten.
+    The job for one file, after checking that no input would be overwritten.
 
     :param Job request: the paths as the user gave them.
-    :param str suffix: the images' extension, where only their folder is given.
+    :param str suffix: the image's extension, where only its folder is given.
     :param given: further inputs, such as a mask.
-    :param bool overwrite: whether the outputs of a single file may replace other raw data.
     """
-    given = [locate(path) for path in given]
-    if request.source.is_dir():
-        jobs = _folder(request, suffix, given)
-    else:
-        source, image = locate(request.source), request.image
-        image = image / f"{source.stem}{suffix}" if image.is_dir() else image
-        jobs = [Job(source, image, request.report, request.error_map)]
-    inputs = {_identity(p) for p in _with_headers([*given, *(j.source for j in jobs)])}
-    outputs: set[object] = set()
-    for job in jobs:
-        for path in _with_headers(job.outputs):
-            if _identity(path) in inputs:
-                raise ValueError(
-                    f"{path} is an input; choose another name for the output"
-                )
-            if _identity(path) in outputs or path.is_dir():
-                raise ValueError(f"{path} is taken; give each output a file of its own")
-            outputs.add(_identity(path))
-            _check_writable(path)
-        for path in filter(None, (job.image, job.error_map)):
-            check_output(path)
-        for path in job.outputs:
-            # As after `dgec reconstruct *.h5` on two scans. A folder's run skips what exists.
-            if not (overwrite or request.source.is_dir()) and _holds_kspace(path):
-                raise ValueError(
-                    f"{path} holds raw k-space; choose another name for the output, or "
-                    "pass --overwrite"
-                )
-    return jobs
+    source, image = locate(request.source), request.image
+    image = image / f"{source.stem}{suffix}" if image.is_dir() else image
+    job = replace(request, source=source, image=image)
+    _check_outputs([job], given)
+    return job
 
 
-def _folder(request: Job, suffix: str, given: Sequence[Path]) -> list[Job]:
-    root = request.source.resolve()
-    if root in [path.resolve() for path in (request.image, request.error_map) if path]:
-        raise ValueError(
-            "a rerun would take outputs for inputs; write to another folder"
-        )
-    # Outputs may lie inside the input folder, and so may the mask and the maps.
-    ignored = [
-        path.resolve()
-        for path in (*request.outputs, *given)
-        if root in path.resolve().parents
-    ]
-    names = [
-        name
-        for name in (path.relative_to(root) for path in visible_files(root))
-        if extension(name) in INPUT_EXTENSIONS
-        and not any((root / name).is_relative_to(path) for path in ignored)
-    ]
-    if not names:
-        raise ValueError(
-            f"{request.source} holds no {', '.join(INPUT_EXTENSIONS)} file"
-        )
+def plan_folder(
+    request: Job, suffix: str, given: Sequence[Path]
+) -> tuple[list[Job], Listing]:
+    """As :func:`plan_file`, with a job for each scan in a folder. The listing tells what else is there."""
+    listing = _find_scans(request, given)
+    names = [path.relative_to(request.source) for path in listing.files]
     stems = Counter(name.with_suffix("") for name in names)
     jobs = []
     for name in names:
@@ -103,35 +70,69 @@ def _folder(request: Job, suffix: str, given: Sequence[Path]) -> list[Job]:
         report = request.report and request.report / f"{stem}.json"
         error_map = request.error_map and request.error_map / f"{stem}.error{suffix}"
         image = request.image / f"{stem}{suffix}"
-        jobs.append(Job(request.source / name, image, report, error_map))
-    return jobs
+        source = request.source / name
+        jobs.append(Job(source, image, report, error_map, request.overwrite))
+    _check_outputs(jobs, given)
+    check_writable(request.image / RECORD_FOLDER / "entry")
+    return jobs, listing
 
 
-def _with_headers(paths: Iterable[Path]) -> list[Path]:
-    return [
-        p
-        for path in paths
-        for p in (cfl.pair(path) if extension(path) == ".cfl" else [path])
-    ]
+def _find_scans(request: Job, given: Sequence[Path]) -> Listing:
+    root, outputs = _real(request.source), [_real(path) for path in request.images]
+    if root in outputs:
+        raise ValueError(
+            "a rerun would take outputs for inputs; write to another folder"
+        )
+    # Outputs may lie inside the input folder, or be linked there, and so may the mask and the maps.
+    outputs = [folder for folder in outputs if folder not in root.parents]
+    named = {_real(path) for path in given}
+
+    def objection(path: Path) -> str | None:
+        if path.is_dir() and any(map(_real(path).is_relative_to, outputs)):
+            return "where outputs go"
+        if _real(path) in named:
+            return "named by an option"
+        wanted = path.is_dir() or extension(path) in INPUT_EXTENSIONS
+        return None if wanted else "not a k-space format"
+
+    listing = list_folder(request.source, objection)
+    if not listing.files:
+        problem = f"{request.source} holds no {', '.join(INPUT_EXTENSIONS)} file"
+        raise ValueError("; ".join([problem, *listing.remarks()]))
+    return listing
+
+
+def _check_outputs(jobs: Sequence[Job], given: Sequence[Path]) -> None:
+    """Refuse what not even ``--overwrite`` permits."""
+    inputs = {_identity(p) for p in with_headers([*given, *(j.source for j in jobs)])}
+    outputs: set[object] = set()
+    for job in jobs:
+        for path in job.images:
+            check_output(path)
+        for path in job.files:
+            if _identity(path) in inputs:
+                raise ValueError(
+                    f"{path} is an input; choose another name for the output"
+                )
+            if _place(path) in outputs:
+                raise ValueError(f"{path} is taken; give each output a file of its own")
+            outputs.add(_place(path))
+            check_writable(path)
+
+
+def _real(path: Path) -> Path:
+    """As ``path.resolve()``, which fails on a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def _identity(path: Path) -> object:
     """The same for every name of a file: links, and other letter cases where they match."""
-    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
+    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else _real(path)
 
 
-def _holds_kspace(path: Path) -> bool:
-    try:
-        with open_scan(path) as scan:
-            return not scan.from_images
-    except ValueError:
-        return False
-
-
-def _check_writable(path: Path) -> None:
-    """Fail now, and not after the reconstruction."""
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise ValueError(
-            f"{folder} is not a folder that can be written to; choose another"
-        )
+def _place(path: Path) -> str:
+    """The same for names that a write would put in one place, whether or not they exist yet."""
+    place, folder = str(_real(path.parent) / path.name), _real(existing_folder(path))
+    swapped = folder.parent / folder.name.swapcase()
+    ignores_case = swapped != folder and _identity(swapped) == _identity(folder)
+    return place.casefold() if ignores_case else place

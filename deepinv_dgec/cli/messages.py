@@ -22,9 +22,10 @@ def say(message: object, file: TextIO | None = None) -> None:
     tqdm.write(" ".join(str(message).split()) + "\n", file or sys.stderr, end="")
 
 
-def complain(error: object) -> None:
-    """Print an error as one line."""
-    say(f"error: {str(error) or type(error).__name__}")
+def complain(error: object, source: object = None) -> None:
+    """Print an error as one line, with the file that it concerns."""
+    where = f"{source}: " if source else ""
+    say(f"error: {where}{str(error) or type(error).__name__}")
 
 
 @contextmanager

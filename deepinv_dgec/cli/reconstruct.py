@@ -7,7 +7,11 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from deepinv_dgec.cli.messages import USER_ERRORS, complain, say
+from deepinv_dgec.cli.messages import USER_ERRORS, complain
+from deepinv_dgec.cli.options import Axes, Domain, Force, Variable
+
+#: These say where and how results are made and kept. Every other option counts as changing them.
+_NEUTRAL = {"source", "output", "report", "error_map", "format", "overwrite", "device"}
 
 
 def _option(help: str, metavar: str, **checks: Any) -> Any:
@@ -68,31 +72,10 @@ def reconstruct(
             min=0,
         ),
     ] = None,
-    variable: Annotated[
-        str | None,
-        _option("The array that holds k-space, in a file with several.", "NAME"),
-    ] = None,
-    axes: Annotated[
-        str | None,
-        _option(
-            "The array's axes, such as xyc. x, y, z: k-space; c: coils; s: slices; t: echoes "
-            "or repetitions; a: averages; r: real and imaginary.",
-            "LETTERS",
-        ),
-    ] = None,
-    domain: Annotated[
-        Literal["kspace", "corner", "image"] | None,
-        typer.Option(
-            help="Centred k-space, k-space with DC in the corner, or coil images."
-        ),
-    ] = None,
-    force: Annotated[
-        bool,
-        typer.Option(
-            "--force",
-            help="Read a file that was refused, where the refusal names this option.",
-        ),
-    ] = False,
+    variable: Variable = None,
+    axes: Axes = None,
+    domain: Domain = None,
+    force: Force = False,
     weights: Annotated[
         Path | None, _option("Denoiser weights from 'dgec train'.", "FILE")
     ] = None,
@@ -108,26 +91,28 @@ def reconstruct(
         bool,
         typer.Option(
             "--overwrite",
-            help="Redo the finished files of a folder, or replace a raw file.",
+            help="Redo the finished files of a folder, and replace files that may hold raw data.",
         ),
     ] = False,
 ) -> None:
     """Reconstruct images from raw Cartesian k-space. No option is needed.
 
-    Given a folder, it skips the files that are finished and carries on past bad ones;
-    --report and --error-map then name folders too. To share the files among processes:
+    Given a folder, it skips the files that it has finished with the same input, options and
+    weights, and carries on past bad ones; --report and --error-map then name folders too.
+    To share the files among processes:
 
     \b
       torchrun --nproc-per-node 2 -m deepinv_dgec reconstruct scans images
     """
-    from tqdm import tqdm
+    options = {name: value for name, value in locals().items() if name not in _NEUTRAL}
 
-    from deepinv_dgec.cli import shards
-    from deepinv_dgec.cli.jobs import Job, plan
+    from deepinv_dgec.cli.batch import run_folder
+    from deepinv_dgec.cli.jobs import Job, plan_file, plan_folder
+    from deepinv_dgec.cli.record import fingerprint, named_files
     from deepinv_dgec.cli.worker import Worker
 
-    given = [path for path in (mask, maps, weights) if path]
-    jobs = plan(Job(source, output, report, error_map), f".{format}", given, overwrite)
+    request = Job(source, output, report, error_map, overwrite)
+    given = list(named_files(options).values())
     worker = Worker(
         layout={"variable": variable, "axes": axes, "domain": domain, "force": force},
         slices=slices,
@@ -139,24 +124,18 @@ def reconstruct(
         weights=weights,
         device=device,
     )
-    folder = source.is_dir()
-    if folder:
+    if source.is_dir():
+        jobs, listing = plan_folder(request, f".{format}", given)
         worker.load()  # A bad option is one error, not one for each file.
-    share, failed = shards.join(jobs), 0
-    todo = [job for job in share if overwrite or not (folder and job.finished)]
-    for job in tqdm(todo, unit="file", leave=False, disable=None if folder else True):
-        try:
-            worker.run(job)
-        except Exception as error:
-            # torch reports a full GPU as a RuntimeError; anything else is a bug.
-            if not folder and not isinstance(error, (*USER_ERRORS, RuntimeError)):
-                raise
-            complain(f"{job.source}: {str(error) or type(error).__name__}")
-            failed += 1
-    done, skipped, failed = shards.leave(
-        len(todo) - failed, len(share) - len(todo), failed
-    )
-    if folder and shards.is_first():
-        say(f"{done} reconstructed, {skipped} finished already, {failed} failed")
-    if failed:
-        raise typer.Exit(1)
+        failed = run_folder(jobs, listing, worker, output, fingerprint(options))
+        raise typer.Exit(1 if failed else 0)
+    job = plan_file(request, f".{format}", given)
+    job.protect()
+    try:
+        worker.run(job)
+    except (
+        *USER_ERRORS,
+        RuntimeError,
+    ) as error:  # torch reports a full GPU as the last.
+        complain(error, job.source)
+        raise typer.Exit(1) from error

@@ -7,12 +7,16 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from deepinv_dgec.cli.options import Axes, Domain, Force, Variable
 from deepinv_dgec.cli.shards import working_device
 
 
 def train(
     folder: Annotated[
-        Path, Argument(help="Images: npy, npz, NIfTI, DICOM, PNG or fastMRI files.")
+        Path,
+        Argument(
+            help="Images: npy, npz, NIfTI, DICOM, PNG, or fully sampled raw scans."
+        ),
     ],
     output: Annotated[Path, Argument(help="The .safetensors file to write.")],
     steps: Annotated[int, Option(help="Optimiser steps.")] = 20000,
@@ -58,6 +62,10 @@ def train(
     width: Annotated[
         int | None, Option(help="DnCNN: channels.", show_default="32")
     ] = None,
+    variable: Variable = None,
+    axes: Axes = None,
+    domain: Domain = None,
+    force: Force = False,
 ) -> None:
     """Train or fine-tune the denoiser on a folder of images. Rerun the command to resume it."""
     from deepinv_dgec import training
@@ -82,5 +90,7 @@ def train(
         hold_out=hold_out or (),
         seed=seed,
         device=working_device(device),
+        layout={"variable": variable, "axes": axes, "domain": domain},
+        force=force,
     )
     print(f"Wrote {output}")

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import gzip
+from typing import BinaryIO
 
 import numpy as np
 
 from deepinv_dgec.io.geometry import Geometry
 
 
-def write(path: Path, images: np.ndarray, geometry: Geometry | None) -> None:
+def write(
+    file: BinaryIO, images: np.ndarray, geometry: Geometry | None, compress: bool
+) -> None:
     """Write the magnitudes of ``[slices, (frames,) H, W]`` as ``[H, W, slices, (frames)]``."""
     import nibabel
 
@@ -21,4 +24,5 @@ def write(path: Path, images: np.ndarray, geometry: Geometry | None) -> None:
         if (affine := geometry.affine(images.shape[-2:])) is not None:
             nifti.set_qform(affine, "scanner")
             nifti.set_sform(affine, "scanner")
-    nibabel.save(nifti, path)
+    contents = nifti.to_bytes()
+    file.write(gzip.compress(contents, 1, mtime=0) if compress else contents)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
 
 
-def write(path: Path, images: np.ndarray) -> None:
+def write(file: BinaryIO, images: np.ndarray) -> None:
     """Write the magnitudes of ``[..., H, W]`` side by side, in 8 bits and one window."""
     height, width = images.shape[-2:]
     tiles = np.abs(images).reshape(-1, height, width)
@@ -23,4 +23,4 @@ def write(path: Path, images: np.ndarray) -> None:
     columns = math.ceil(math.sqrt(len(tiles)))
     tiles = np.pad(tiles, ((0, -len(tiles) % columns), (0, 0), (0, 0)))
     sheet = tiles.reshape(-1, columns, height, width).swapaxes(1, 2)
-    Image.fromarray(sheet.reshape(-1, columns * width)).save(path)
+    Image.fromarray(sheet.reshape(-1, columns * width)).save(file, "PNG")

@@ -8,6 +8,7 @@ from scipy import ndimage
 from torch import Tensor
 from torchmetrics.functional.image import structural_similarity_index_measure
 
+from deepinv_dgec.coverage import is_fully_sampled
 from deepinv_dgec.physics.coils import root_sum_of_squares
 from deepinv_dgec.physics.masks import LineMaskGenerator, centred_slice
 from deepinv_dgec.scan.calibration import MIN_CALIBRATION
@@ -22,6 +23,8 @@ def undersample(
     r"""
     Keep variable-density lines of a fully sampled scan, the same for every slice.
 
+    Each slice or frame that holds data must be fully sampled by itself.
+
     :param kspace: as for :func:`~deepinv_dgec.reconstruct`.
     :param float acceleration: acquired lines per kept line. Zero padding does not count.
     :param int axis: the phase-encode axis, -1 or -2.
@@ -32,13 +35,12 @@ def undersample(
     if axis not in (-1, -2):
         raise ValueError(f"axis must be -1 or -2, got {axis}.")
     data = as_tensor(kspace, "kspace").transpose(axis, -1)
-    acquired = find_mask(data.reshape(-1, *data.shape[-2:]))
-    if not acquired.any():
+    masks = torch.stack([find_mask(k) for k in as_slices(data)])
+    if not masks.any():
         return data.transpose(axis, -1)
-    (top, bottom), (left, right) = acquired_range(acquired)
-    # Not quite all, for some scanners skip the corners of k-space.
-    if acquired[top:bottom, left:right].float().mean() < 0.75:
+    if not is_fully_sampled(masks.cpu().numpy()):
         raise ValueError("The scan is undersampled already; reconstruct it as it is.")
+    _, (left, right) = acquired_range(masks.any(0))
     size = data.shape[-1]
     width = min(2 * max(size // 2 - left, right - size // 2), size)
     if not 1 <= acceleration <= width / (MIN_CALIBRATION + 1):

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from deepinv_dgec.io.images import find_images, read_images
+from deepinv_dgec.io.images import list_images, read_images
+from deepinv_dgec.io.targets import MIN_SIDE
 
-MIN_SIDE = 16
 #: All training images are held in memory. This is 8 GiB of magnitudes, or 20,000 slices of 320 by 320.
 MAX_PIXELS = 2**31
 VALIDATION_SHARE = 0.05
 
 
-def _slices(path: Path) -> list[Tensor]:
+def _slices(path: Path, layout: Mapping[str, Any]) -> list[Tensor]:
     """The file's images that are not blank, each divided by its 99.5th percentile."""
     slices = []
-    for image in read_images(path):
+    for image in read_images(path, **layout):
         bright = np.percentile(np.abs(image), 99.5)
         if bright > 0 and min(image.shape) >= MIN_SIDE:
             slices.append(torch.from_numpy(image / bright))
@@ -28,7 +29,10 @@ def _slices(path: Path) -> list[Tensor]:
 
 
 def load_split(
-    folder: Path, hold_out: Sequence[str] = ()
+    folder: Path,
+    hold_out: Sequence[str] = (),
+    layout: Mapping[str, Any] | None = None,
+    tell: Callable[[str], object] | None = None,
 ) -> tuple[list[Tensor], list[Tensor]]:
     """
     Return the training slices and the validation slices. No file feeds both.
@@ -36,16 +40,29 @@ def load_split(
     :param pathlib.Path folder: searched recursively for images.
     :param Sequence[str] hold_out: patterns of the validation files, such as ``subject07*`` or ``subject07/*``.
         By default a twentieth of the files is held out, always the same ones.
+    :param Mapping layout: options of :func:`~deepinv_dgec.io.open_scan`, for raw files.
+    :param Callable tell: receives the lines that say which files were skipped.
     """
-    files, pixels = {}, 0
-    for path in find_images(folder):
-        if slices := _slices(path):
+    listing, files, pixels = list_images(folder), {}, 0
+    used: set[Path] = set()
+    for path in listing.files:
+        # Under two names, a file could be both trained and validated on.
+        if path.exists() and path.resolve() in used:
+            listing.skip(path, "another name for a file that is used")
+            continue
+        if slices := _slices(path, layout or {}):
             files[path] = slices
+            used.add(path.resolve())
+        else:
+            listing.skip(path, f"blank, or under {MIN_SIDE} pixels wide")
         pixels += sum(image.numel() for image in slices)
         if pixels > MAX_PIXELS:
             raise ValueError(
                 f"{folder} holds more than {MAX_PIXELS} pixels. Train on a part of it."
             )
+    if tell:
+        for remark in listing.remarks():
+            tell(remark)
     if len(files) < 2:
         raise ValueError(
             f"{folder} holds {len(files)} file(s) with images that are not blank and at least {MIN_SIDE} pixels "

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import copy
-import pickle
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,12 +15,12 @@ from tqdm import tqdm
 
 from deepinv_dgec.io.atomic import atomic_path
 from deepinv_dgec.models import CorrCorr, DnCNN, save_weights
+from deepinv_dgec.training.checkpoint import Checkpoint, digest
 from deepinv_dgec.training.dataset import load_split
 from deepinv_dgec.training.optimiser import Optimiser, mixed_precision
 from deepinv_dgec.training.poster_task import PosterDenoiser, PosterTask
 from deepinv_dgec.training.task import DefaultTask, Task
 
-CHECKPOINT_FORMAT = 1
 CHECKPOINT_SECONDS = 60
 
 
@@ -38,13 +37,16 @@ def train(
     seed: int = 0,
     device: str | torch.device | None = None,
     progress: bool = True,
+    layout: Mapping[str, str | None] | None = None,
+    force: bool = False,
 ) -> float:
     """
     Train the denoiser, and write weights that ``CorrCorr(pretrained=output)`` reads.
 
-    A checkpoint is written beside ``output`` every minute. If the run is killed, the same call resumes it.
+    A checkpoint is written beside ``output`` every minute. If the run is killed, the same call resumes it,
+    provided that the images are the same.
 
-    :param str, pathlib.Path folder: images as npy, npz, NIfTI, DICOM, PNG or fastMRI files.
+    :param str, pathlib.Path folder: images as npy, npz, NIfTI, DICOM or PNG files, or fully sampled raw scans.
     :param str, pathlib.Path output: the ``.safetensors`` file to write. It must not exist.
     :param PosterDenoiser denoiser: one of the poster's DnCNNs, to train instead of the default network.
     :param int steps: number of optimiser steps.
@@ -54,7 +56,9 @@ def train(
     :param Sequence[str] hold_out: patterns of the validation files. By default a twentieth of the files.
     :param int seed: seed of the first weights and of the examples.
     :param str, torch.device device: by default a GPU, if there is one.
-    :param bool progress: show a progress bar, on a terminal, and the validation scores.
+    :param bool progress: show a progress bar, on a terminal, the skipped files and the validation scores.
+    :param Mapping layout: ``variable``, ``axes`` and ``domain`` of raw arrays, as for :func:`~deepinv_dgec.io.open_scan`.
+    :param bool force: overrule a refusal that names ``--force``.
     :return: the mean gain over the noisy input on the validation files, in dB.
     """
     output = Path(output)
@@ -70,12 +74,14 @@ def train(
         )
     if output.suffix != ".safetensors":
         raise ValueError(f"The output must end in .safetensors, got {output}.")
-    if output.exists():
-        raise ValueError(
-            f"{output} exists. Name a new file, so that trained weights are never lost."
-        )
+    _check_unused(output)
     device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    training, validation = load_split(Path(folder), hold_out)
+    training, validation = load_split(
+        Path(folder),
+        hold_out,
+        {**(layout or {}), "force": force},
+        tqdm.write if progress else None,
+    )
 
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -101,14 +107,21 @@ def train(
     }
     if denoiser:
         settings["denoiser"] = repr(denoiser)
-    checkpoint = _Checkpoint(
+    contents = {
+        "training images": digest(training),
+        "validation images": digest(validation),
+    }
+    if init is not None:
+        contents["initial weights"] = digest(network.state_dict().values())
+    checkpoint = Checkpoint(
         output.with_suffix(".checkpoint"),
         settings,
+        contents,
         network=network,
         average=average,
         optimiser=optimiser,
     )
-    first = checkpoint.restore()
+    first = checkpoint.restore(force)
     checkpoint.save(first)
 
     def report(step: int) -> float:
@@ -139,10 +152,20 @@ def train(
         if time.monotonic() - checkpoint.saved_at > CHECKPOINT_SECONDS:
             checkpoint.save(step + 1)
             report(step + 1)
+    # If the weights cannot be written, repeating the call costs no steps.
+    checkpoint.save(steps)
+    _check_unused(output)
     with atomic_path(output) as path:
         save_weights(average, path)
     checkpoint.path.unlink()
     return report(steps)
+
+
+def _check_unused(output: Path) -> None:
+    if os.path.lexists(output):
+        raise ValueError(
+            f"{output} exists. Name a new file, so that trained weights are never lost."
+        )
 
 
 @torch.no_grad()
@@ -150,50 +173,3 @@ def _validate(task: Task, network: nn.Module, examples: Tensor) -> float:
     return float(
         torch.cat([task.loss(network, part)[1] for part in examples.split(8)]).mean()
     )
-
-
-class _Checkpoint:
-    """The state of a run, in a file of tensors and plain values."""
-
-    def __init__(self, path: Path, settings: dict[str, Any], **parts: Any) -> None:
-        self.path, self.settings, self.parts = path, settings, parts
-        self.saved_at = time.monotonic()
-
-    def save(self, step: int) -> None:
-        state = {name: part.state_dict() for name, part in self.parts.items()}
-        state |= {"format": CHECKPOINT_FORMAT, "settings": self.settings, "step": step}
-        with atomic_path(self.path) as path:
-            torch.save(state, path)
-        self.saved_at = time.monotonic()
-
-    def restore(self) -> int:
-        """Load the file if there is one, and return the number of steps that are done."""
-        if not self.path.exists():
-            return 0
-        try:
-            state = torch.load(self.path, map_location="cpu", weights_only=True)
-            version, settings = state["format"], state["settings"]
-        except (
-            RuntimeError,
-            KeyError,
-            EOFError,
-            OSError,
-            pickle.UnpicklingError,
-        ) as error:
-            raise ValueError(
-                f"{self.path} is not a checkpoint of `dgec train`. Move it away."
-            ) from error
-        if version > CHECKPOINT_FORMAT:
-            raise ValueError(
-                f"{self.path} was written by a newer deepinv-dgec. Upgrade to resume it."
-            )
-        for name in settings | self.settings:
-            value, wanted = (s.get(name, "default") for s in (settings, self.settings))
-            if value != wanted:
-                raise ValueError(
-                    f"{self.path} holds a run with {name} {value}, not {wanted}. "
-                    "Repeat its options to resume it, or name another output."
-                )
-        for name, part in self.parts.items():
-            part.load_state_dict(state[name])
-        return state["step"]

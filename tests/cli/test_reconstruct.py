@@ -155,11 +155,11 @@ def test_undersample_prints_the_scores(tmp_path, capsys):
         ("k.npy x.npy --error-map x.npy", "is taken"),
         ("k.npy x.npy/y.npy", "not a folder"),
         ("x.npy y.npy", "two axes"),
-        ("k.npy x.npy --slices 1", "slices 0 to 0"),
-        ("k.npy x.npy --slices a", "slices 0 to 0"),
+        ("k.npy y.npy --slices 1", "slices 0 to 0"),
+        ("k.npy y.npy --slices a", "slices 0 to 0"),
         ("k.npy x.npy --strength 0", "must be positive"),
         ("k.npy x.npy --sigma -1", "--sigma"),
-        ("k.npy x.npy --device gpu", "--device gpu"),
+        ("k.npy y.npy --device gpu", "--device gpu"),
         ("k.npy y.npy --mask x.npy", "--mask of shape"),
         ("k.npy y.npy --maps x.npy", "--maps of shape"),
         ("k.npy y.npy --weights x.npy", "x.npy"),
@@ -173,15 +173,6 @@ def test_an_error_is_one_line_and_touches_nothing(tmp_path, capsys, args, messag
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("error: ") and message in line
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
-
-
-def test_other_raw_data_is_not_overwritten(kspace, capsys):
-    np.save("x.npy", kspace)
-    assert dgec("k.npy", "x.npy") == 1
-    assert "holds raw k-space" in capsys.readouterr().err
-    assert np.array_equal(np.load("x.npy"), kspace)
-    assert dgec("k.npy", "x.npy", "--overwrite") == 0
-    assert dgec("k.npy", "x.npy") == 0
 
 
 def test_the_domain_option_has_the_last_word(kspace):

@@ -26,9 +26,9 @@ def scans(tmp_path, make_kspace):
 
 def check_images(folder):
     names = ["b.npy.npy", "b.mat.npy", "deep/c.v2.npy"]
-    assert {p for p in folder.rglob("*") if p.is_file()} == {
-        folder / name for name in names
-    }
+    assert {
+        p for p in folder.rglob("*") if p.is_file() and p.parent.name != ".dgec"
+    } == {folder / name for name in names}
     peaks = [np.abs(np.load(folder / name)).max() for name in names]
     assert peaks == pytest.approx([2, 4, 6], rel=0.02)
 
@@ -53,7 +53,7 @@ def test_a_folder_is_not_its_own_output(scans, capsys):
     assert "another folder" in capsys.readouterr().err
 
 
-def test_torchrun_shares_the_files(scans, tmp_path):
+def test_torchrun_shares_the_files_and_the_record(scans, tmp_path, capsys):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     launch = f"torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
@@ -70,3 +70,5 @@ def test_torchrun_shares_the_files(scans, tmp_path):
     assert "3 reconstructed, 0 finished already, 1 failed" in done.stderr
     assert done.stderr.count("4 coils") == 3
     check_images(tmp_path / "out")
+    assert main(list(map(str, ours[1:]))) == 1
+    assert "0 reconstructed, 3 finished already" in capsys.readouterr().err

@@ -62,12 +62,6 @@ def test_complex_images_stay_complex(tmp_path):
     assert read_images(tmp_path / "a.npy").dtype == np.complex64
 
 
-def test_undersampled_kspace_is_no_training_image(tmp_path):
-    save_h5(tmp_path / "a.h5", kspace=COILS, mask=np.ones(8))
-    with pytest.raises(ValueError, match="undersampled"):
-        read_images(tmp_path / "a.h5")
-
-
 def test_hidden_and_unrelated_files_are_skipped(tmp_path):
     for name in (
         "b.PNG",

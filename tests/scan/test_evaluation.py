@@ -45,3 +45,13 @@ def test_undersample_refusals(phantom):
         undersample(undersample(kspace, 2), 2)
     with pytest.raises(ValueError, match="between 1 and 8"):
         undersample(kspace, 9)
+
+
+@pytest.mark.parametrize("missing", [slice(1, None, 2), slice(5, None, 10), slice(44)])
+def test_undersample_checks_every_frame(phantom, missing):
+    frames = phantom().kspace.repeat(3, 1, 1, 1)
+    frames[0] = 0
+    assert undersample(frames, 2).any((1, 2, 3)).tolist() == [False, True, True]
+    frames[2, ..., missing] = 0
+    with pytest.raises(ValueError, match="already"):
+        undersample(frames, 2)

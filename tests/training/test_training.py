@@ -1,13 +1,17 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
 
 from deepinv_dgec import CorrCorr
 from deepinv_dgec.cli import main
+from deepinv_dgec.models import save_weights
 from deepinv_dgec.training import loop, train
 from deepinv_dgec.training.dataset import load_split
 from deepinv_dgec.training.gaussian import gaussian_examples
 from deepinv_dgec.training.optimiser import Optimiser
+from deepinv_dgec.training.task import DefaultTask
 
 
 @pytest.fixture
@@ -118,3 +122,64 @@ def test_refusals(folder, tmp_path):
     with pytest.raises(ValueError, match="exists"):
         train(folder, output)
     assert output.read_text() == "precious"
+
+
+@pytest.fixture
+def interrupted(folder, tmp_path, monkeypatch):
+    """Repeats a fine-tuning run that was stopped in its only step."""
+    save_weights(CorrCorr().backbone, init := tmp_path / "init.safetensors")
+
+    def run(**options):
+        output = tmp_path / "w.safetensors"
+        return train(folder, output, steps=1, batch_size=1, init=init, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(DefaultTask, "batch", Mock(side_effect=KeyboardInterrupt))
+        run(hold_out=["subject0*"])
+    return run
+
+
+def test_a_run_is_resumed_only_on_what_it_began_with(interrupted, folder, tmp_path):
+    checkpoint = (tmp_path / "w.checkpoint").read_bytes()
+    with pytest.raises(ValueError, match="other training images"):
+        interrupted(hold_out=["subject1*"])
+    save_weights(CorrCorr(pretrained=None).backbone, tmp_path / "init.safetensors")
+    with pytest.raises(ValueError, match="other initial weights"):
+        interrupted(hold_out=["subject0*"])
+    for name, part in (("subject0.npy", "validation"), ("subject2.npy", "training")):
+        np.save(folder / name, np.load(folder / name)[:, ::-1])
+        with pytest.raises(ValueError, match=f"other {part} images"):
+            interrupted(hold_out=["subject0*"], force=True)
+    assert (tmp_path / "w.checkpoint").read_bytes() == checkpoint
+
+
+def test_a_checkpoint_of_format_1_needs_force(interrupted, tmp_path):
+    state = torch.load(tmp_path / "w.checkpoint") | {"format": 1}
+    del state["contents"]
+    torch.save(state, tmp_path / "w.checkpoint")
+    with pytest.raises(ValueError, match="--force"):
+        interrupted(hold_out=["subject0*"])
+    interrupted(hold_out=["subject0*"], force=True)
+    assert (tmp_path / "w.safetensors").exists()
+
+
+def test_a_file_that_appears_during_training_is_kept(folder, tmp_path, monkeypatch):
+    output = tmp_path / "w.safetensors"
+    monkeypatch.setattr(Optimiser, "step", lambda *_: output.write_text("precious"))
+    with pytest.raises(ValueError, match="exists"):
+        train(folder, output, steps=1, batch_size=1)
+    assert output.read_text() == "precious"
+    assert torch.load(tmp_path / "w.checkpoint")["step"] == 1
+
+
+def test_skipped_files_are_named(folder):
+    np.save(folder / "blank.npy", np.zeros((32, 32)))
+    (folder / "photo.jpg").touch()
+    (folder / "twin.npy").symlink_to("subject0.npy")
+    said = []
+    assert sum(map(len, load_split(folder, tell=said.append))) == 3
+    assert [line.split("/")[-1] for line in said] == [
+        "photo.jpg",
+        "blank.npy",
+        "twin.npy",
+    ]

@@ -1,0 +1,88 @@
+"""Which files may be written, and which may be replaced without asking."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import h5py
+from PIL.PngImagePlugin import PngImageFile
+
+from deepinv_dgec.io.write import HDF5_KEY
+
+_PNG_END = b"IEND\xaeB`\x82"
+
+
+def existing_folder(path: Path) -> Path:
+    """The nearest thing above ``path`` that exists, if only as a broken link."""
+    return next(filter(os.path.lexists, path.absolute().parents))
+
+
+def check_writable(path: Path) -> None:
+    """Fail now, and not after the reconstruction."""
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is taken by a folder or a device; name a file")
+    folder = existing_folder(path)
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise ValueError(
+            f"{folder} is not a folder that can be written to; choose another"
+        )
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse a name that is in use, unless the file's contents prove that it is no raw data."""
+    if not os.path.lexists(path):
+        return
+    for proof in (_is_empty, _is_png, _is_report, _is_our_hdf5, _is_nifti):
+        # A file that a library stumbles on proves nothing.
+        with suppress(Exception):
+            if path.is_file() and proof(path):
+                return
+    state = "exists" if path.exists() else "is a broken link"
+    raise ValueError(
+        f"{path} {state}, and there is no telling whether it holds raw k-space; choose "
+        "another name for the output, or pass --overwrite"
+    )
+
+
+def _is_empty(path: Path) -> bool:
+    return path.stat().st_size == 0
+
+
+def _is_png(path: Path) -> bool:
+    with path.open("rb") as file:
+        PngImageFile(file).verify()
+        file.seek(-len(_PNG_END), os.SEEK_END)
+        return file.read() == _PNG_END
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        if file.read(1) != b"{":  # This spares us from loading a scan.
+            return False
+    report = json.loads(path.read_bytes())
+    return "images" in report and "deepinv-dgec" in report["versions"]
+
+
+def _is_our_hdf5(path: Path) -> bool:
+    with h5py.File(path, "r") as file:
+        if list(file) != [HDF5_KEY] or file.attrs or file.userblock_size:
+            return False
+        return file[HDF5_KEY].dtype.kind == "f" and not file[HDF5_KEY].attrs
+
+
+def _is_nifti(path: Path) -> bool:
+    import nibabel
+
+    nifti = nibabel.load(path)
+    # Complex voxels could be k-space, and spectroscopy stores its raw data so.
+    if not isinstance(nifti, nibabel.Nifti1Image) or nifti.get_data_dtype().kind == "c":
+        return False
+    voxels: Any = nifti.dataobj
+    with nibabel.openers.ImageOpener(str(path)) as file:
+        file.seek(voxels.offset + voxels.dtype.itemsize * math.prod(voxels.shape))
+        return not file.read(1)
