@@ -15,6 +15,7 @@ from deepinv_dgec.cli.demo import demo
 from deepinv_dgec.cli.messages import USER_ERRORS, complain
 from deepinv_dgec.cli.reconstruct import reconstruct
 from deepinv_dgec.cli.train import train
+from deepinv_dgec.wording import command_line
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -40,7 +41,8 @@ def _dgec(
 def main(args: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
     try:
-        return app(args, prog_name="dgec", standalone_mode=False) or 0
+        with command_line():
+            return app(args, prog_name="dgec", standalone_mode=False) or 0
     except typer.TyperException as error:
         complain(f"{error.format_message()} (see --help)")
         return error.exit_code
