@@ -90,7 +90,9 @@ def train(
         hold_out=hold_out or (),
         seed=seed,
         device=working_device(device),
-        layout={"variable": variable, "axes": axes, "domain": domain},
+        variable=variable,
+        axes=axes,
+        domain=domain,
         force=force,
     )
     print(f"Wrote {output}")

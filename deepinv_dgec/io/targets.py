@@ -8,6 +8,7 @@ from deepinv_dgec.coverage import is_fully_sampled
 from deepinv_dgec.io.fourier import crop, to_image, to_kspace
 from deepinv_dgec.io.raw import RawScan
 from deepinv_dgec.layout import find_domain
+from deepinv_dgec.wording import option
 
 #: Smaller images are not trained on.
 MIN_SIDE = 16
@@ -58,7 +59,7 @@ def check_images(images: np.ndarray) -> None:
     if domain == "kspace" or (is_complex and domain != "image"):
         raise ValueError(
             "holds k-space, or else no clear images; save its reconstruction, or say what "
-            "it holds with --domain kspace or --domain image"
+            f"it holds with {option('domain', 'kspace')} or {option('domain', 'image')}"
         )
     if is_complex:
         for image in images:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from deepinv_dgec.io.atomic import write_files
+from deepinv_dgec.wording import option
 
 CHECKPOINT_FORMAT = 2
 
@@ -89,7 +90,7 @@ class Checkpoint:
         if contents is None and not force:
             raise ValueError(
                 f"{self.path} is of an older format, which does not say which images it was trained on. "
-                "Pass --force if they are the same, or name another output."
+                f"Pass {option('force', True)} if they are the same, or name another output."
             )
         for name, value in (contents or {}).items():
             if value != self.contents.get(name):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +37,9 @@ def train(
     seed: int = 0,
     device: str | torch.device | None = None,
     progress: bool = True,
-    layout: Mapping[str, str | None] | None = None,
+    variable: str | None = None,
+    axes: str | None = None,
+    domain: str | None = None,
     force: bool = False,
 ) -> float:
     """
@@ -57,8 +59,10 @@ def train(
     :param int seed: seed of the first weights and of the examples.
     :param str, torch.device device: by default a GPU, if there is one.
     :param bool progress: show a progress bar, on a terminal, the skipped files and the validation scores.
-    :param Mapping layout: ``variable``, ``axes`` and ``domain`` of raw arrays, as for :func:`~deepinv_dgec.io.open_scan`.
-    :param bool force: overrule a refusal that names ``--force``.
+    :param str variable: the array that holds k-space, as for :func:`~deepinv_dgec.io.open_scan`.
+    :param str axes: that array's axes.
+    :param str domain: what that array holds. With any of these three, npy and npz files are raw scans too.
+    :param bool force: overrule a refusal that names this option.
     :return: the mean gain over the noisy input on the validation files, in dB.
     """
     output = Path(output)
@@ -79,7 +83,7 @@ def train(
     training, validation = load_split(
         Path(folder),
         hold_out,
-        {**(layout or {}), "force": force},
+        {"variable": variable, "axes": axes, "domain": domain, "force": force},
         tqdm.write if progress else None,
     )
 

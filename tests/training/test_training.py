@@ -157,7 +157,7 @@ def test_a_checkpoint_of_format_1_needs_force(interrupted, tmp_path):
     state = torch.load(tmp_path / "w.checkpoint") | {"format": 1}
     del state["contents"]
     torch.save(state, tmp_path / "w.checkpoint")
-    with pytest.raises(ValueError, match="--force"):
+    with pytest.raises(ValueError, match="force=True"):
         interrupted(hold_out=["subject0*"])
     interrupted(hold_out=["subject0*"], force=True)
     assert (tmp_path / "w.safetensors").exists()
@@ -183,3 +183,16 @@ def test_skipped_files_are_named(folder):
         "blank.npy",
         "twin.npy",
     ]
+
+
+def test_command_trains_on_raw_arrays_once_they_are_described(
+    tmp_path, make_kspace, capsys
+):
+    for coils in (2, 4):
+        np.save(tmp_path / f"{coils}.npy", make_kspace(coils, 64, 48))
+    output = tmp_path / "w.safetensors"
+    command = ["train", str(tmp_path), str(output), "--steps=1", "--batch-size=1"]
+    assert main(command) == 1
+    assert "--domain kspace" in capsys.readouterr().err
+    assert main([*command, "--domain", "kspace"]) == 0
+    assert output.exists()
