@@ -7,7 +7,7 @@ import numpy as np
 from deepinv_dgec.coverage import is_fully_sampled
 from deepinv_dgec.io.fourier import crop, to_image, to_kspace
 from deepinv_dgec.io.raw import RawScan
-from deepinv_dgec.layout import find_domain
+from deepinv_dgec.layout import find_domain, peaks_in_middle
 from deepinv_dgec.wording import option
 
 #: Smaller images are not trained on.
@@ -54,9 +54,11 @@ def check_images(images: np.ndarray) -> None:
         return
     is_complex = np.iscomplexobj(images)
     images = images / np.abs(images).max()
-    brightest = np.linalg.norm(images, axis=(1, 2)).argmax()
-    domain = find_domain(images[[brightest]])
-    if domain == "kspace" or (is_complex and domain != "image"):
+    brightest = images[np.linalg.norm(images, axis=(1, 2)).argmax()]
+    domain, energy = find_domain(brightest[None]), np.square(np.abs(brightest))
+    # A real array gets the benefit of the doubt, unless it peaks as the magnitude of k-space does.
+    suspect = is_complex or all(peaks_in_middle(energy.sum(axis)) for axis in (0, 1))
+    if domain == "kspace" or (suspect and domain != "image"):
         raise ValueError(
             "holds k-space, or else no clear images; save its reconstruction, or say what "
             f"it holds with {option('domain', 'kspace')} or {option('domain', 'image')}"
@@ -77,9 +79,7 @@ def check_images(images: np.ndarray) -> None:
 
 
 def _is_aliased(kspace: np.ndarray) -> bool:
-    """Of ``[frames, coils, H, W]``. What is too small to be trained on need not stop a run."""
-    masks = np.count_nonzero(kspace, axis=1) > 0
-    return min(masks.shape[1:]) >= MIN_SIDE and not is_fully_sampled(masks)
+    return not is_fully_sampled(np.count_nonzero(kspace, axis=1) > 0)
 
 
 def _combined(kspace: np.ndarray) -> np.ndarray:

@@ -36,7 +36,6 @@ SAVERS = {
     "target.h5": lambda path: save_h5(
         path, reconstruction_rss=IMAGES, kspace=0 * COILS
     ),
-    "kspace.h5": lambda path: save_h5(path, kspace=COILS),
 }
 
 
