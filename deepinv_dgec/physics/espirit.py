@@ -3,82 +3,106 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from itertools import islice
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, normalize
 
-# The operator holds at most 2 * kernel - 1 frequencies per axis, so this oversamples it.
-_GRID = 56
+from deepinv_dgec.physics.smooth_fields import (
+    fit_field,
+    grid_waves,
+    refine,
+    unit,
+    unwind,
+)
+
+# Kernels fade out at this share of the largest singular value that noise alone would have.
+_NOISE_EDGE = 0.7
+# The least distance of an eigenvalue from 1 that single precision resolves.
+_RESOLUTION = 2e-6
+# A polynomial lacks the maps' fine detail. This many power iterations restore it, where one
+# eigenvalue stands out, and change little elsewhere.
+_SHARPENING = 16
 
 
-def calibration_patches(calibration: Tensor, kernel_size: int = 6) -> Tensor:
-    """Every kernel-sized patch of an ``[N, h, w]`` block, as ``[count, N, rows, columns]``."""
-    rows, columns = (min(kernel_size, n // 3 + 1) for n in calibration.shape[1:])
-    return (
-        calibration.unfold(1, rows, 1)
-        .unfold(2, columns, 1)
-        .flatten(1, 2)
-        .transpose(0, 1)
-    )
-
-
-def _signal_kernels(patches: Tensor, threshold: float, sigma: float) -> Tensor:
-    """A basis of the patches that the scan can hold, in their own shape."""
-    matrix = patches.flatten(1)
-    _, values, basis = torch.linalg.svd(matrix, full_matrices=False)
-    noise_edge = math.sqrt(2) * sigma * sum(math.sqrt(n) for n in matrix.shape)
+def _null_projector(
+    blocks: Tensor, window: list[int], threshold: float, sigma: float
+) -> Tensor:
+    """A soft projection onto the patches that the scan cannot hold."""
+    moments, count = torch.zeros(()).to(blocks), 0
+    for block in blocks:
+        patches = block.unfold(1, window[0], 1).unfold(2, window[1], 1)
+        patches = patches.permute(0, 3, 4, 1, 2).flatten(0, 2).flatten(1)
+        moments, count = moments + patches @ patches.mH, count + patches.shape[1]
+    energies, kernels = torch.linalg.eigh(moments)
+    noise = math.sqrt(2) * sigma * (math.sqrt(count) + math.sqrt(len(moments)))
     # The cap keeps an overestimated sigma from cutting into the signal.
-    cut = max(threshold * values[0], min(noise_edge, 0.05 * values[0]))
-    return basis[values > cut].unflatten(1, patches.shape[1:])
+    share = (_NOISE_EDGE * noise / energies[-1].sqrt()).clamp(max=0.2)
+    cut = share.clamp(min=threshold).square() * energies[-1]
+    return (kernels / (1 + (energies / cut).square())) @ kernels.mH
 
 
-def _pixel_operators(kernels: Tensor, img_size: tuple[int, int]) -> Tensor:
-    """The projection onto the kernels as an ``[N, N]`` matrix per coarse pixel."""
-    height, width = kernels.shape[-2:]
-    lags = 2 * height - 1, 2 * width - 1
-    spectra = torch.fft.fft2(kernels, s=lags)
-    correlation = torch.fft.ifft2(
-        torch.einsum("kaij,kbij->abij", spectra, spectra.conj())
+def _per_pixel(projector: Tensor, window: list[int], size: tuple[int, int]) -> Tensor:
+    """One minus ESPIRiT's operator, as an ``[N, N]`` matrix per coarse pixel."""
+    coils = len(projector) // math.prod(window)
+    waves = (
+        grid_waves(n, torch.arange(taps)).to(projector)
+        for n, taps in zip(size, window, strict=True)
     )
-    waves = []
-    for size, count in zip(img_size, lags, strict=True):
-        position = (
-            torch.linspace(-(size // 2), (size - 1) // 2, min(size, _GRID)) / size
-        )
-        lag = torch.fft.fftfreq(count, 1 / count)
-        waves.append(torch.exp(2j * math.pi * position[:, None] * lag).to(kernels))
-    return (waves[0] @ correlation @ waves[1].T).permute(2, 3, 0, 1) / (height * width)
+    rows, columns = ((w[:, :, None] * w[:, None].conj()).flatten(1) for w in waves)
+    lags = projector.view(coils, *window, coils, *window).permute(0, 3, 1, 4, 2, 5)
+    misfit = rows @ lags.reshape(coils, coils, window[0] ** 2, -1) @ columns.T
+    return misfit.permute(2, 3, 0, 1).contiguous() / math.prod(window)
 
 
-def _smoothest_field(projectors: Tensor) -> Tensor:
-    """Unit vectors ``[h, w, N]`` in the projectors' ranges that vary as little as possible.
+def _apply(matrices: Tensor, field: Tensor) -> Tensor:
+    return (matrices @ field[..., None])[..., 0]
 
-    Eigenvectors have an arbitrary phase per pixel, and mix freely where two eigenvalues
-    meet. A reference coil would leave a phase singularity wherever it has a null.
+
+def _least_eigenpair(matrices: Tensor) -> tuple[Tensor, Tensor]:
+    """By inverse iteration, for a batched ``eigh`` is slow and need not converge on a GPU."""
+    eye = torch.eye(matrices.shape[-1]).to(matrices)
+    powers = torch.linalg.inv_ex(matrices + _RESOLUTION * eye)[0]
+    for _ in range(6):
+        trace = powers.diagonal(dim1=-2, dim2=-1).real.abs().sum(-1)
+        powers = powers * (1 / trace)[..., None, None]
+        powers = powers @ powers
+    strongest = powers.diagonal(dim1=-2, dim2=-1).real.argmax(-1)
+    vectors = unit(_apply(powers, eye[strongest]))
+    values = (vectors.conj() * _apply(matrices, vectors)).sum(-1).real
+    return values.clamp(0, 1), vectors
+
+
+def coarse_sets(
+    blocks: Tensor,
+    img_size: tuple[int, int],
+    threshold: float,
+    sigma: float,
+    kernel_size: int = 6,
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """One set of maps ``[N, GRID, GRID]`` after the other, each with its eigenvalues.
+
+    ``blocks`` ``[frames, N, h, w]`` share their coils, and peak near 1.
     """
-    rows, columns = (
-        torch.linspace(0, 1, n).to(projectors.real) for n in projectors.shape[:2]
-    )
-    start = torch.linalg.eigh(projectors.mean((0, 1)))[1][:, -1]
-    field = projectors @ (start * start[start.abs().argmax()].sgn().conj())
-    for width in torch.logspace(-0.5, -1.5, 24).tolist():
-        down, across = (
-            torch.softmax(-0.5 * ((t[:, None] - t) / width) ** 2, 1).to(field)
-            for t in (rows, columns)
-        )
-        blurred = across @ (down @ field.flatten(1)).view_as(field)
-        field = (projectors * blurred[..., None, :]).sum(-1)
-        field = field / field.abs().max()
-    return normalize(field, dim=-1, eps=1e-20)
-
-
-def _outer(vectors: Tensor) -> Tensor:
-    return vectors[..., :, None] * vectors[..., None, :].conj()
-
-
-def _upsample(x: Tensor, size: tuple[int, int]) -> Tensor:
-    return interpolate(x.contiguous(), size, mode="bicubic", align_corners=True)
+    window = [min(kernel_size, n // 3 + 1) for n in blocks.shape[-2:]]
+    projector = _null_projector(blocks, window, threshold, sigma)
+    misfit = _per_pixel(projector, window, img_size)
+    eye = torch.eye(blocks.shape[1]).to(misfit)
+    for _ in eye:
+        least, vectors = _least_eigenpair(misfit)
+        excess = misfit - least[..., None, None] * eye
+        cost = excess / (least + _RESOLUTION)[..., None, None]
+        # Pixels outside the object get little say.
+        field = fit_field(cost, unwind(vectors), (1 - least).square() + 0.01)
+        for _ in range(_SHARPENING):
+            field = field - _apply(excess, field)
+        field = unwind(unit(field))
+        mean = (field * (1 - least)[..., None]).sum((0, 1))
+        field = field * mean.gather(0, mean.abs().argmax()[None]).sgn().conj()
+        yield field.movedim(-1, 0), 1 - least
+        taken = field[..., :, None] * field[..., None, :].conj()
+        misfit = (eye - taken) @ misfit @ (eye - taken) + taken
 
 
 def orthonormalize(maps: Tensor) -> Tensor:
@@ -87,8 +111,7 @@ def orthonormalize(maps: Tensor) -> Tensor:
     for vector in maps:
         for earlier in sets:
             vector = vector - earlier * (earlier.conj() * vector).sum(0)
-        energy = (vector.real.square() + vector.imag.square()).sum(0)
-        sets.append(vector * energy.clamp(min=1e-30).rsqrt())
+        sets.append(unit(vector, 0))
     return torch.stack(sets)
 
 
@@ -104,16 +127,18 @@ def espirit_maps(
     r"""
     Estimate coil maps from a fully sampled block of k-space with ESPIRiT.
 
-    The method is that of Uecker et al., Magn. Reson. Med. 71 (2014). The maps' phase is
-    chosen to be as smooth as possible, so the image keeps the object's phase up to a
-    smooth offset. The maps are not cropped: the object lies where the eigenvalue is near 1.
+    The method is that of Uecker et al., Magn. Reson. Med. 71 (2014). Where two eigenvalues
+    are near 1, as where anatomy touches the edge of the image, the first set continues
+    smoothly from the inside. The maps' phase is smooth and has no poles, so the image keeps
+    the object's phase up to a smooth offset. The maps are not cropped: the object lies where
+    the eigenvalue is near 1.
 
     :param torch.Tensor calibration: complex ``[N, h, w]``, from around the peak of k-space.
     :param tuple img_size: ``(H, W)`` of the maps.
     :param int n_sets: 1, or 2 for a field of view that wraps.
     :param int kernel_size: side of the k-space kernel, reduced to about a third of a narrow block.
-    :param float threshold: smallest singular value that counts as signal, relative to the
-        largest.
+    :param float threshold: the singular value, relative to the largest, below which kernels
+        fade out.
     :param float sigma: level of white noise per real channel, if known. It raises the
         threshold on noisy scans.
     :return: complex64 maps ``[n_sets, N, H, W]``, orthonormal in every pixel, and their
@@ -138,21 +163,8 @@ def espirit_maps(
     scale = float(calibration.abs().max())
     if not 0 < scale < math.inf:
         raise ValueError("The calibration data is all zero, or holds NaN or infinity.")
-    patches = calibration_patches(
-        (calibration / scale).to(torch.complex64), kernel_size
-    )
-    kernels = _signal_kernels(patches, threshold, sigma / scale)
-    values, vectors = torch.linalg.eigh(_pixel_operators(kernels, img_size))
-    values, vectors = values.flip(-1)[..., :n_sets], vectors.flip(-1)[..., :n_sets]
-
-    # Pixels outside the object get little say in the phase.
-    weights = ((values - 0.8) / 0.15).clamp(0, 1)
-    floored = weights.clamp(min=0.05)[..., None, None]
-    weights[..., 0] = floored[..., 0, 0, 0]
-    fields = [_smoothest_field((vectors * weights[..., None, :]) @ vectors.mH)]
-    if n_sets == 2:
-        remainder = vectors @ vectors.mH - _outer(fields[0])
-        fields.append(_smoothest_field(remainder * floored[:, :, 1]))
-    coarse = torch.stack(fields).movedim(-1, 1)
-    maps = torch.complex(*(_upsample(x, img_size) for x in (coarse.real, coarse.imag)))
-    return orthonormalize(maps), _upsample(values.movedim(-1, 0)[None], img_size)[0]
+    blocks = (calibration / scale).to(torch.complex64)[None]
+    sets = coarse_sets(blocks, img_size, threshold, sigma / scale, kernel_size)
+    fields, values = zip(*islice(sets, n_sets), strict=True)
+    maps = orthonormalize(refine(torch.stack(fields), img_size))
+    return maps, refine(torch.stack(values), img_size)

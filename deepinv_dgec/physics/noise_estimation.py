@@ -1,110 +1,208 @@
-"""Thermal noise estimated from k-space itself, for scans without a noise measurement."""
+"""Thermal noise estimated from k-space itself, for scans without a noise measurement.
+
+Neighbouring samples predict signal, through the coils and the empty parts of the image,
+but not noise. What they leave bounds the noise from above. Signal falls with the distance
+from DC, so a bound that does not fall is the noise itself.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, combinations, islice
+
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool1d
 
-from deepinv_dgec.physics.espirit import calibration_patches
 from deepinv_dgec.physics.whitening import (
-    mix_coils,
+    noise_level,
+    principal_coils,
     sample_covariance,
-    whitening_matrix,
 )
 
-
-def _distance(used: Tensor) -> Tensor:
-    """Distance from DC along one axis, 1 at the farthest used index."""
-    distance = (torch.arange(len(used), device=used.device) - len(used) // 2).abs()
-    return distance / distance[used].max().clamp(min=1)
-
-
-def _outer_samples(kspace: Tensor, measured: Tensor) -> Tensor:
-    """The outermost 5% of the samples, as ``[coils, samples]``."""
-    rows, columns = measured.nonzero().unbind(1)
-    radius = torch.hypot(
-        _distance(measured.any(1))[rows], _distance(measured.any(0))[columns]
-    )
-    count = min(len(radius), max(len(radius) // 20, 64))
-    outer = radius.topk(count, sorted=False).indices
-    return kspace[:, rows[outer], columns[outer]]
-
-
-def _outer_rows(kspace: Tensor, measured: Tensor) -> Tensor | None:
-    """The outermost fully sampled rows, as ``[coils, rows, readout]``, if there are any."""
-    first, last = measured.any(0).nonzero()[[0, -1], 0].tolist()
-    # Not quite all samples, because integer data holds true zeros.
-    rows = (measured[:, first : last + 1].float().mean(1) > 0.95).nonzero()[:, 0]
-    if len(rows) < 8 or last - first < 31:
-        return None
-    count = min(max(len(rows) // 4, 8), 24)
-    outer = _distance(measured.any(1))[rows].topk(count).indices
-    return kspace[:, rows[outer], first : last + 1]
+# Inner radii of the rings of k-space, in units of the farthest sample along each axis.
+_RINGS = 1.0, 0.8, 0.6, 0.42, 0.25, 0.12, 0.06, 0.0
+# Patches that suffice for one ring.
+_PATCHES = 1024
+# Neighbours that a sample is predicted from, over all coils.
+_NEIGHBOURS = 100
+# Fewest and most of the strongest virtual coils that neighbours are taken from.
+_PREDICTING_COILS = 4, 12
+# The edge of k-space is this many rings, which begin beyond this radius.
+_EDGE, _OUTER = 3, 0.7
+# Apodisation leaves the noise within this radius nearly as it is.
+_INNER = 0.45
+# Signal's amplitude falls faster than the radius to this power.
+_FLAT = 0.4
+# Noise this many times louder than the edge of k-space shows apodisation.
+_APODISED = 2.5
 
 
-def _quiet_samples(rows: Tensor) -> Tensor:
-    """The rows' values at the readout positions that hold the least signal."""
-    profiles = torch.fft.fft(rows.to(torch.complex128), norm="ortho")
-    halves = profiles[:, 0::2], profiles[:, 1::2]
-    samples = []
-    # Choosing and measuring on the same rows would select low noise, too.
-    for chooser, measurer in (halves, halves[::-1]):
-        energy = (chooser.real.square() + chooser.imag.square()).sum((0, 1))
-        energy = avg_pool1d(energy[None], 5, 1, 2, count_include_pad=False)[0]
-        quiet = energy.topk(len(energy) // 10, largest=False).indices
-        samples.append(measurer[..., quiet].flatten(1))
-    return torch.cat(samples, 1)
+@dataclass(frozen=True)
+class NoiseBound:
+    """A covariance that is no less than the noise's, and whether it is known to be no more."""
+
+    covariance: Tensor
+    tight: bool
 
 
-def _noise_share(rows: Tensor, covariance: Tensor) -> float:
-    """An upper bound on the share of a covariance that is noise, in its worst direction.
+@dataclass(frozen=True)
+class _Ring:
+    covariance: Tensor
+    radius: float
+    #: The noise level plus twice its standard error, so that the least is not the luckiest.
+    level: float
 
-    Other coils and neighbouring samples predict signal but not noise, so noise sets the
-    floor of the Hankel matrix's eigenvalues.
+
+def _corners(measured: Tensor, window: tuple[int, int]) -> Tensor:
+    """Flat indices of the first sample of every fully measured window."""
+    full = measured
+    for axis, size in enumerate(window):
+        full, *others = full.unfold(axis, size, 1).unbind(-1)
+        for shifted in others:
+            full = full & shifted
+    rows, columns = full.nonzero().unbind(1)
+    return rows * measured.shape[1] + columns
+
+
+def _radius(measured: Tensor) -> Tensor:
+    """Distance from DC, which is 1 at the farthest measured row and column."""
+    distances = []
+    for used in measured.any(1), measured.any(0):
+        steps = (torch.arange(len(used), device=used.device) - len(used) // 2).abs()
+        distances.append(steps / (steps * used).max().clamp(min=1))
+    return torch.hypot(distances[0][:, None], distances[1])
+
+
+def _unpredictable(samples: Tensor, neighbours: Tensor, basis: Tensor) -> Tensor:
+    """The noise covariance that explains what least squares leaves of ``[N, count]`` samples.
+
+    ``neighbours`` is ``[taps, M, count]``, in the virtual coils that ``basis`` ``[M, N]`` makes.
     """
-    white = mix_coils(whitening_matrix(covariance), rows)
-    hankel = white.unfold(-1, 4, 2).movedim(-1, 1).flatten(0, 1).flatten(1)
-    aspect = hankel.shape[0] / hankel.shape[1]
-    if aspect > 0.25:
-        return 1.0
-    # For pure noise the lowest eigenvalue lies at the Marchenko-Pastur edge.
-    lowest = float(torch.linalg.eigvalsh(sample_covariance(hankel))[0])
-    return max(lowest, 0) / (1 - aspect**0.5) ** 2
+    coils, count = samples.shape
+    moments = sample_covariance(torch.cat([samples, neighbours.flatten(0, 1)]))
+    # Dead coils and noise-free data leave the moments singular.
+    moments.diagonal().add_(1e-13 * moments.diagonal().real.mean())
+    cross = moments[coils:, :coils]
+    weights = torch.linalg.solve(moments[coils:, coils:], cross).mH
+    residual = moments[:coils, :coils] - weights @ cross
+    # The residual also holds the neighbours' noise, passed through the weights.
+    taps = weights.view(coils, len(neighbours), len(basis)).transpose(0, 1) @ basis
+    passed = residual + (taps @ residual @ taps.mH).sum(0)
+    # Fitting takes a share of the residual, and adds as much to the weights' gain.
+    kept = 1 - len(cross) / count
+    return residual @ torch.linalg.solve(passed, residual) / kept**2
 
 
-def _slice_covariance(kspace: Tensor, mask: Tensor) -> Tensor:
+class _Rings:
+    """Bounds on the noise in each ring of a slice's k-space."""
+
+    def __init__(self, kspace: Tensor, measured: Tensor) -> None:
+        self.samples, self.measured = kspace.flatten(1), measured
+        self.radius = _radius(measured).flatten()
+        some = self.samples[:, _at_most(measured.flatten().nonzero()[:, 0])]
+        self.basis = principal_coils(some)[1].mH
+
+    def through(self, window: tuple[int, int]) -> Iterator[_Ring]:
+        """The bounds that one window gives, from the edge of k-space inwards."""
+        height, width = self.measured.shape
+        if window[0] > height or window[1] > width:
+            return
+        offsets = [i * width + j for i in range(window[0]) for j in range(window[1])]
+        middle = offsets.pop(window[0] // 2 * window[1] + window[1] // 2)
+        around = torch.tensor(offsets, dtype=torch.long, device=self.radius.device)
+        corners = _corners(self.measured, window)
+        radii, outer = self.radius[corners + middle], math.inf
+        # Few patches can be fitted with few neighbours only, so the weakest coils sit out.
+        spare, per_coil = max(len(self.samples), 24), math.ceil(1.2 * len(offsets))
+        affordable = (len(corners) - spare) // max(per_coil, 1)
+        if affordable < min(len(self.samples), _PREDICTING_COILS[0]):
+            return
+        basis = self.basis[: min(affordable, _PREDICTING_COILS[1])]
+        needed = per_coil * len(basis) + spare
+        for inner in _RINGS:
+            chosen = corners[(radii >= inner) & (radii < outer)]
+            if len(chosen) < needed:  # Too few patches join the next ring.
+                continue
+            chosen, outer = _at_most(chosen, max(_PATCHES, 2 * needed)), inner
+            samples = self.samples[:, chosen + middle]
+            neighbours = self.samples[:, chosen + around[:, None]].transpose(0, 1)
+            covariance = _unpredictable(samples, basis.to(samples) @ neighbours, basis)
+            freedom = (len(chosen) - len(around) * len(basis)) * len(samples)
+            level = noise_level(covariance) * (1 + freedom**-0.5)
+            yield _Ring(covariance, float(self.radius[chosen + middle].mean()), level)
+
+    def through_largest_square(self) -> Iterator[_Ring]:
+        """The bounds of the largest square window that the mask has room for."""
+        largest = min(max(math.isqrt(_NEIGHBOURS // len(self.samples) + 1), 3), 7)
+        for side in range(largest, 2, -1):
+            rings = self.through((side, side))
+            if first := next(rings, None):
+                return chain([first], rings)
+        return iter([])
+
+
+def _at_most(indices: Tensor, count: int = _PATCHES) -> Tensor:
+    return indices[:: math.ceil(len(indices) / count)]
+
+
+def _flattest(rings: Sequence[_Ring]) -> _Ring | None:
+    """The outer one of the two rings between which the level falls least, if it hardly does."""
+    slopes = [
+        (math.log(inner.level / outer.level) / math.log(outer.radius / inner.radius), i)
+        for (i, outer), (_, inner) in combinations(enumerate(rings), 2)
+        if outer.radius > 1.4 * inner.radius > 0
+    ]
+    slope, index = min(slopes, default=(math.inf, 0))
+    return rings[index] if slope < _FLAT else None
+
+
+def bound_noise(kspace: Tensor, mask: Tensor) -> NoiseBound:
+    """The least bound on the noise of ``[N, H, W]`` k-space, short of an apodised edge."""
     # Zero padding may lie under the mask, and would read as no noise.
     measured = mask & (kspace != 0).any(0)
     if not measured.any():
-        return kspace.new_zeros(len(kspace), len(kspace), dtype=torch.complex128)
-    outer = _outer_samples(kspace, measured)
-    both = _outer_rows(kspace, measured), _outer_rows(kspace.mT, measured.mT)
-    readouts = [rows for rows in both if rows is not None]
-    candidates = [outer, *map(_quiet_samples, readouts)]
-    covariance = min(
-        map(sample_covariance, candidates), key=lambda c: float(c.trace().real)
-    )
-    if not covariance.any():
-        return covariance
-    share = min((_noise_share(rows, covariance) for rows in readouts), default=1.0)
-    if share < 0.1:
-        # Mostly signal, whose shape says nothing about the noise's.
-        return (
-            torch.eye(len(kspace)).to(covariance) * share * covariance.diagonal().mean()
-        )
-    return covariance
+        return NoiseBound(sample_covariance(torch.zeros_like(kspace[:, 0])), False)
+    rings = _Rings(kspace, measured)
+    best = rings.through_largest_square()
+    square = list(islice(best, _EDGE))
+    bounds, flat = square[:], _flattest(square)
+    if flat is None or flat.radius < _OUTER:
+        square += best
+        bounds = square[:]
+        # Lines without adjacent lines still have neighbours along the readout.
+        line = 2 * max(min(_NEIGHBOURS // (2 * len(kspace)), 8), 2) + 1
+        for window in (1, line), (line, 1), (1, 3), (3, 1), (1, 1):
+            edge = list(islice(rings.through(window), _EDGE))
+            bounds += edge
+            flat = _flattest(edge) or flat
+            if flat is not None and flat.radius > _OUTER:
+                break
+    if not bounds:
+        return NoiseBound(sample_covariance(kspace[:, measured]), False)
+    least = min(bounds, key=lambda ring: ring.level)
+    if flat is not None and flat.radius > _OUTER:
+        return NoiseBound(least.covariance, True)
+    # The level falls to the very edge, because that is signal or because it is apodised.
+    passband = _flattest(square)
+    if passband is None and len(kspace) > 1:
+        # Several coils predict even the centre's signal almost wholly.
+        inner = (ring for ring in square if ring.radius < _INNER)
+        passband = min(inner, key=lambda ring: ring.level, default=None)
+    if passband is not None and passband.level > _APODISED * least.level:
+        return NoiseBound(passband.covariance, True)
+    return NoiseBound(least.covariance, passband is not None)
 
 
 def estimate_noise_covariance(kspace: Tensor, mask: Tensor) -> Tensor:
     r"""
     Estimate the coils' noise covariance :math:`\mathbb{E}[ww^H]` from k-space.
 
-    Signal can only inflate an estimate, so the result comes from the quieter of two
-    sets: the outermost samples, and the emptiest readout positions of the outer lines.
-    If the coils predict each other so well that even this must be mostly signal, the
-    result is white, at the level that remains. Point masks allow only the outermost
-    samples, which read high on sharp, clean scans. Apodised data reads low.
+    Each sample is predicted from its measured neighbours in all coils, which works for
+    signal but not for noise. What is left is measured in rings around DC, and the quietest
+    ring gives the result, unless the edge of k-space is apodised. One coil with a point mask
+    has few neighbours to predict from, so a sharp, clean scan of that kind reads high.
 
     :param torch.Tensor kspace: complex ``[B, N, H, W]``, with DC in the centre.
     :param torch.Tensor mask: boolean ``[B, H, W]`` or ``[1, H, W]``. Samples that are zero
@@ -113,32 +211,7 @@ def estimate_noise_covariance(kspace: Tensor, mask: Tensor) -> Tensor:
     """
     masks = mask.bool().expand(len(kspace), *kspace.shape[-2:])
     pairs = zip(kspace.detach(), masks, strict=True)
-    return torch.stack([_slice_covariance(*pair) for pair in pairs])
-
-
-def raise_to_centre(covariance: Tensor, calibration: Tensor) -> Tensor:
-    r"""
-    Scale a covariance up if the centre of k-space is clearly noisier; else return it.
-
-    The centre's level is read from the small singular values of the calibration matrix.
-    They run to about three times the thermal noise on raw scans, so only more counts.
-
-    :param torch.Tensor covariance: ``[N, N]``, for at least two coils.
-    :param torch.Tensor calibration: a fully sampled central block ``[N, h, w]``.
-    """
-    if not covariance.any():
-        return covariance
-    white = mix_coils(whitening_matrix(covariance)[-8:], calibration)
-    generator = torch.Generator().manual_seed(0)
-    unit = torch.randn(white.shape, dtype=white.dtype, generator=generator)
-    floor, expected = (
-        float(torch.linalg.svdvals(calibration_patches(x).flatten(1)).quantile(0.1))
-        for x in (white, unit)
-    )
-    if len(white) < 2 or floor < 3 * expected:
-        return covariance
-    # On raw scans the centre reads a little high, by what smooth maps cannot model.
-    return covariance * (floor / expected / 1.25) ** 2
+    return torch.stack([bound_noise(*pair).covariance for pair in pairs])
 
 
 def estimate_sigma(kspace: Tensor, mask: Tensor) -> Tensor:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -44,3 +46,14 @@ def whitening_matrix(covariance: Tensor, ridge: float = 0.0) -> Tensor:
 def mix_coils(matrix: Tensor, x: Tensor) -> Tensor:
     """Apply an ``[M, N]`` matrix to the coil axis of data or maps ``[..., N, H, W]``."""
     return (matrix.to(x) @ x.flatten(-2)).unflatten(-1, x.shape[-2:])
+
+
+def noise_level(covariance: Tensor) -> float:
+    """Standard deviation per real channel, as an rms over the coils."""
+    return math.sqrt(max(float(covariance.diagonal().real.mean()), 0) / 2)
+
+
+def principal_coils(samples: Tensor) -> tuple[Tensor, Tensor]:
+    """The powers ``[N]`` and the columns ``[N, N]`` of uncorrelated coils, strongest first."""
+    powers, combinations = torch.linalg.eigh(sample_covariance(samples))
+    return powers.flip(0), combinations.flip(1)

@@ -15,6 +15,7 @@ from deepinv_dgec.physics.encoding import MAX_PIXELS
 from deepinv_dgec.physics.whitening import sample_covariance
 from deepinv_dgec.scan.layout import require_centred_kspace
 from deepinv_dgec.scan.sampling import find_mask
+from deepinv_dgec.scan.spikes import find_spikes
 
 Array = Tensor | np.ndarray
 
@@ -126,6 +127,8 @@ class Slice:
     maps: Tensor | None
     sigma: float | None
     covariance: Tensor | None
+    #: Samples that were left out of the mask as spikes.
+    spikes: int = 0
 
     @property
     def empty(self) -> bool:
@@ -183,4 +186,8 @@ class Scan:
                     "coil_maps are all zero. Check them, or leave them out."
                 )
         sigma = None if self.sigmas is None else self.sigmas[index]
-        return Slice(kspace * mask, mask, maps, sigma, self.covariance)
+        spikes = find_spikes(kspace, mask)
+        mask = mask & ~spikes
+        return Slice(
+            kspace * mask, mask, maps, sigma, self.covariance, int(spikes.sum())
+        )

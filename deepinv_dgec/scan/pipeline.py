@@ -123,8 +123,9 @@ def prepare(
         count = len(calibration.maps)
         if count > maps.shape[1]:
             maps = pad(maps, (0, 0) * 3 + (0, count - maps.shape[1]))
-        data[i] = mix_coils(calibration.mixer, current.kspace)
-        maps[i, :count] = mix_coils(calibration.mixer, calibration.maps)
+        kept = len(calibration.mixer)
+        data[i, :kept] = mix_coils(calibration.mixer, current.kspace)
+        maps[i, :count, :kept] = mix_coils(calibration.mixer, calibration.maps)
         masks[i], sigmas[i] = current.mask, calibration.sigma
     return pose(data, masks, maps, sigmas)
 
@@ -226,6 +227,7 @@ def reconstruct(
             sampling = {
                 "acceleration": current.mask.numel() / int(current.mask.sum()),
                 "acquired": acquired_range(current.mask),
+                "spikes": current.spikes,
             }
             report = sampling | calibration.report | notes
         now = time.perf_counter()

@@ -3,14 +3,41 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from deepinv_dgec.tensors import power
+from deepinv_dgec.tensors import box_mean
 
 #: Side of the largest calibration region that is used.
 CALIBRATION_SIZE = 24
+
+# An FFT in single precision leaves less than these shares of the rms of k-space, and of the
+# largest sample in the same row or column.
+_ROUNDING = 3e-6, 5e-7
+# An empty band is padding if it follows this many evenly spaced lines, or if random sampling
+# would have put this many samples into it.
+_REGULAR_LINES, _MISSED = 12, 20
+
+
+def relative_energy(kspace: Tensor) -> Tensor:
+    """The energy ``[H, W]`` over the coils, in units that neither overflow nor underflow."""
+    parts = torch.view_as_real(kspace.resolve_conj())
+    low, high = parts.aminmax()
+    scaled = parts / high.maximum(-low).clamp(min=torch.finfo(parts.dtype).tiny)
+    real, imaginary = scaled.square_().sum(0).unbind(-1)
+    return real + imaginary
+
+
+def _holds_data(kspace: Tensor) -> Tensor:
+    """The samples that are not zero, nor zero but for the rounding of an FFT."""
+    energy = relative_energy(kspace)
+    line = energy.amax(0).maximum(energy.amax(1, keepdim=True))
+    data = energy > _ROUNDING[0] ** 2 * energy.mean() + _ROUNDING[1] ** 2 * line
+    # Rounding fills whole lines or more. A few samples so small are chance.
+    rounded = (~data & (energy > 0)).sum() >= min(energy.shape) // 2
+    return torch.where(rounded, data, energy > 0)
 
 
 def find_mask(kspace: Tensor, given: Tensor | None = None) -> Tensor:
@@ -18,7 +45,7 @@ def find_mask(kspace: Tensor, given: Tensor | None = None) -> Tensor:
 
     A row or column of zeros never counts as acquired, even where ``given`` covers it.
     """
-    nonzero = (kspace != 0).any(0)
+    nonzero = _holds_data(kspace)
     if given is not None:
         nonzero &= given
     grid = nonzero.any(1, keepdim=True) & nonzero.any(0, keepdim=True)
@@ -40,19 +67,62 @@ def acquired_range(mask: Tensor) -> list[list[int]]:
     return [[int(indices[0]), int(indices[-1]) + 1] for indices in used]
 
 
+def _ends_abruptly(counts: list[int], margin: int) -> bool:
+    """Whether sampling that went on as it came could not have missed ``margin`` more lines.
+
+    ``counts`` holds the samples of each line from DC to the outermost acquired one. A whole
+    line is one sample, for it was chosen at once.
+    """
+    used = [i for i, count in enumerate(counts) if count]
+    gaps = [after - before for before, after in pairwise(used[-_REGULAR_LINES:])]
+    if max(counts) == 1:
+        regular = len(gaps) > 3 and max(gaps) - min(gaps) <= 1
+        if regular and margin > 2 * max(gaps):
+            return True
+    band = max(min(len(counts) // 3, 16), 1)
+    # The outermost line holds a sample by definition, so it is no evidence.
+    outer, inner = sum(counts[-band - 1 : -1]), sum(counts[-2 * band - 1 : -band - 1])
+    # A variable density goes on falling, and is trusted for one more band at most.
+    expected = outer * min(outer / max(inner, 1), 1) * min(margin / band, 1)
+    return expected > _MISSED
+
+
+def _resolved_rows(mask: Tensor) -> int:
+    size, counts = len(mask), mask.sum(1)
+    runs = (mask[:, 1:] & ~mask[:, :-1]).sum()
+    if runs < 0.02 * mask.sum() + 2 * (counts > 0).sum():  # Whole lines, or nearly.
+        counts = counts.clamp(max=1)
+    first, last = counts.nonzero()[[0, -1], 0].tolist()
+    middle, lines = size // 2, counts.tolist()
+    needed = max(2 * (middle - first), 2 * (last - middle) + 1)
+    sides = lines[first : middle + 1][::-1], lines[middle : last + 1]
+    # The short side of partial Fourier says nothing about the resolution.
+    padded = all(
+        _ends_abruptly(side, (size - needed) // 2)
+        for side in sides
+        if len(side) > 0.4 * needed
+    )
+    return min(math.ceil(needed / 8) * 8, size) if padded else size
+
+
 def resolved_size(mask: Tensor) -> tuple[int, int]:
-    """The grid without its zero padding. The missing side of partial Fourier is kept."""
+    """The grid without its zero padding. The missing side of partial Fourier is kept.
 
-    def resolved(used: Tensor) -> int:
-        size, offsets = len(used), used.nonzero()[:, 0] - len(used) // 2
-        needed = max(-2 * int(offsets[0]), 2 * int(offsets[-1]) + 1)
-        # A margin like the gaps between acquired lines is only undersampling.
-        gap = int(offsets.diff().max()) if len(offsets) > 1 else size
-        return (
-            size if size - needed <= 4 * gap else min(math.ceil(needed / 8) * 8, size)
-        )
+    An empty band counts as padding only if the sampling just inside it is too dense to have
+    missed it by chance.
+    """
+    return _resolved_rows(mask), _resolved_rows(mask.T)
 
-    return resolved(mask.any(1)), resolved(mask.any(0))
+
+def signal_peak(energy: Tensor) -> tuple[int, int]:
+    """Row and column of the strongest sample in the strongest neighbourhood, which no spike is."""
+    # A low power makes many strong samples count for more than one huge one.
+    crowd = box_mean(energy.sqrt().sqrt().sqrt()[None], 7)[0]
+    row, column = divmod(int(crowd.argmax()), energy.shape[1])
+    top, left = max(row - 5, 0), max(column - 5, 0)
+    near = energy[top : row + 6, left : column + 6]
+    row, column = divmod(int(near.argmax()), near.shape[1])
+    return top + row, left + column
 
 
 def _block_around(mask: Tensor, row: int, column: int) -> tuple[slice, slice]:
@@ -80,10 +150,11 @@ def _block_around(mask: Tensor, row: int, column: int) -> tuple[slice, slice]:
 def calibration_region(kspace: Tensor, mask: Tensor) -> tuple[slice, slice]:
     """Rows and columns of a fully sampled block around the peak of k-space, or around DC."""
     height, width = mask.shape
-    energy = power(kspace / kspace.abs().max()).sum(0)
+    energy = relative_energy(kspace)
     # Without a clear peak, as for a point object or pure noise, DC is the better guess.
     anchors = [(height // 2, width // 2)]
-    if energy.max() > 30 * energy[mask].mean():
-        anchors.insert(0, divmod(int(energy.argmax()), width))
+    peak = signal_peak(energy)
+    if energy[peak] > 30 * energy.sum() / mask.sum():
+        anchors.insert(0, peak)
     blocks = [_block_around(mask, *anchor) for anchor in anchors]
     return max(blocks, key=lambda block: min(mask[block].shape))

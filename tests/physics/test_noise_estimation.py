@@ -58,9 +58,8 @@ def test_covariance_of_correlated_coils():
     assert torch.linalg.matrix_norm(error) < 0.15 * torch.linalg.matrix_norm(truth)
 
 
-def test_an_object_that_fills_the_image_does_not_shape_the_covariance():
+def test_an_object_that_fills_the_image_is_not_taken_for_noise():
     texture = NOISE[:, :1].flip(-1).real
     kspace = fft2c(birdcage_maps(4, (128, 128))[..., :1, :] * texture) + 1e-3 * NOISE
-    covariance = estimate_noise_covariance(kspace, FULL)[0].abs()
-    assert torch.equal(covariance, covariance[0, 0] * torch.eye(4).double())
-    assert 1e-3 / 3 < (covariance[0, 0] / 2).sqrt() < kspace.std() / 10
+    assert kspace.std() > 0.1
+    assert 1e-3 < estimate_sigma(kspace, FULL) < 2e-3

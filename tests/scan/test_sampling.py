@@ -54,7 +54,7 @@ def test_calibration_region(phantom, centre, shift, expected):
         )
     )[None]
     mask = scan.lines(3, centre).expand(64, 64)
-    region = calibration_region(kspace.roll(shift, -1) * mask, mask)
+    region = calibration_region(kspace.roll(shift, -1) * mask + 0j, mask)
     assert region == (slice(20, 44), slice(*expected))
 
 

@@ -1,0 +1,105 @@
+"""Smooth fields of coil vectors on a coarse grid that spans the image from edge to edge.
+
+A coil's sensitivity does not repeat from one edge of the image to the other, so nothing
+here is periodic. Fields are ``[GRID, GRID, N]``.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+
+import numpy as np
+import torch
+from scipy.interpolate import CubicSpline
+from torch import Tensor
+from torch.nn.functional import pad
+
+from deepinv_dgec.tensors import power
+
+#: Points along each axis.
+GRID = 32
+
+_DEGREE = 8
+# The cost of a polynomial's constant term, and its growth with each degree.
+_STIFFNESS, _GROWTH = 0.1, 5.0
+# Each step of the fit is drawn this strongly to the last one.
+_INERTIA = 0.1
+_STEPS = 4
+
+
+def unit(vectors: Tensor, dim: int = -1) -> Tensor:
+    """Complex vectors scaled to a norm of 1. Zeros stay zero."""
+    return vectors * power(vectors).sum(dim, keepdim=True).clamp(min=1e-30).rsqrt()
+
+
+def grid_waves(size: int, frequencies: Tensor, points: int = GRID) -> Tensor:
+    """``[points, frequencies]`` Fourier waves, from the first of ``size`` pixels to the last."""
+    position = torch.linspace(-(size // 2), (size - 1) // 2, points) / size
+    return torch.exp(2j * math.pi * position[:, None] * frequencies)
+
+
+@lru_cache(maxsize=16)
+def _spline(points: int) -> np.ndarray:
+    return CubicSpline(np.linspace(0, 1, GRID), np.eye(GRID))(np.linspace(0, 1, points))
+
+
+def refine(x: Tensor, size: tuple[int, int]) -> Tensor:
+    """Interpolate ``[..., GRID, GRID]``. torch's bicubic kernel would leave a ripple on every slope."""
+    rows, columns = (torch.from_numpy(_spline(n)).to(x) for n in size)
+    return rows @ (x @ columns.T)
+
+
+def unwind(field: Tensor) -> Tensor:
+    """Turn each vector's phase so that neighbours differ least, and never wind around a point.
+
+    Aligning to a reference coil, or to the neighbours' mean, leaves such poles. Here the phase
+    is first carried along the rows, which cannot make one, and then only changed smoothly.
+    """
+    down = (field[:-1].conj() * field[1:]).sum(-1).angle()
+    across = (field[:, :-1].conj() * field[:, 1:]).sum(-1).angle()
+    phase = pad(down[:, :1].cumsum(0), (0, 0, 1, 0)) + pad(across.cumsum(1), (1, 0))
+    # The turn around each cell does not depend on the phases, and piles up along the rows.
+    turn = down.diff(dim=1) - across.diff(dim=0)
+    left = pad(((turn + math.pi) % (2 * math.pi) - math.pi).cumsum(1), (1, 0))
+    # Poisson's equation spreads it evenly. Cosines diagonalise it.
+    frequency = torch.arange(GRID).to(phase) * (math.pi / GRID)
+    cosines = torch.cos((torch.arange(GRID).to(phase)[:, None] + 0.5) * frequency)
+    cosines = cosines / torch.linalg.vector_norm(cosines, dim=0)
+    stiffness = 2 - 2 * frequency.cos()
+    source = cosines.diff(dim=0).T @ left @ cosines
+    spread = source / (stiffness[:, None] + stiffness).clamp(min=1e-3)
+    return field * torch.exp(-1j * (phase + cosines @ spread @ cosines.T))[..., None]
+
+
+def fit_field(cost: Tensor, start: Tensor, weight: Tensor) -> Tensor:
+    """The unit field :math:`s` along a polynomial with the least sum of :math:`s^H C s`.
+
+    Where ``cost`` ``[GRID, GRID, N, N]`` leaves several directions free, the field goes on as
+    it came. ``start`` sets its phase, where ``weight`` ``[GRID, GRID]`` is large.
+    """
+    coils, device = start.shape[-1], start.device
+    degrees = torch.arange(_DEGREE + 1, device=device)
+    axis = torch.linspace(-1, 1, GRID, dtype=torch.float64, device=device)
+    line = torch.linalg.qr(axis[:, None] ** degrees)[0].to(torch.complex128)
+    lower, total = torch.triu_indices(len(degrees), len(degrees), device=device)
+    i, j = lower, total - lower
+    basis = (line[:, None, i] * line[:, j]).flatten(0, 1)
+
+    # The normal equations separate by axis, which is far cheaper than using the basis.
+    inertia = _INERTIA * weight[..., None]
+    local = cost.to(line) + torch.diag_embed(inertia.expand_as(start))
+    pairs = (line[:, :, None] * line[:, None]).flatten(1)
+    moments = (pairs.T @ local.permute(2, 3, 0, 1) @ pairs).flatten(2)
+    rows, columns = (k[:, None] * len(degrees) + k for k in (i, j))
+    normal = moments[:, :, rows * pairs.shape[1] + columns].permute(2, 0, 3, 1)
+    penalty = (_STIFFNESS * _GROWTH**total).repeat_interleave(coils)
+    normal = normal.reshape(len(penalty), -1) + torch.diag(penalty)
+    factors, pivots, _ = torch.linalg.lu_factor_ex(normal)
+
+    field = start.to(line)
+    for _ in range(_STEPS):
+        target = basis.T @ (inertia * field).flatten(0, 1)
+        terms = torch.linalg.lu_solve(factors, pivots, target.reshape(-1, 1))
+        field = unit((basis @ terms.reshape(-1, coils)).view(start.shape))
+    return field.to(start)
