@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
 
 #: Most samples in one 2-D slice, over all of its coils.
 MAX_SLICE = 2**28
+#: The axes of masks that differ per frame, as Python and MATLAB order them.
+_FRAME_ORDERS = ("txy", "xyt", "stxy", "tcxy", "xyst", "xyct", "stcxy", "xycst")
 
 
 def spread(profile: np.ndarray) -> float:
@@ -18,8 +21,8 @@ def spread(profile: np.ndarray) -> float:
     )
 
 
-def _profile(x: np.ndarray, axis: int) -> np.ndarray:
-    """The energy of ``[N, H, W]`` along axis -2 or -1."""
+def energy_profile(x: np.ndarray, axis: int) -> np.ndarray:
+    """The energy of a non-zero ``[N, H, W]`` along axis -2 or -1."""
     return np.square(np.abs(x) / np.abs(x).max()).sum(axis=(0, -3 - axis), dtype=float)
 
 
@@ -35,19 +38,34 @@ def find_domain(x: np.ndarray) -> Literal["kspace", "image", "flat"] | None:
     x = x / np.abs(x).max()
     magnitude = np.hypot.reduce(np.abs(x), axis=0)
     magnitude = magnitude[magnitude.any(axis=1)][:, magnitude.any(axis=0)]
-    if magnitude.std() < 0.05 * magnitude.mean():
+    if magnitude.std() < 0.02 * magnitude.mean():
         return "flat"
-    # Energy is packed into a few samples of k-space, and spread over an image.
-    ratios = np.array(
-        [
-            spread(_profile(np.fft.ifft(x, axis=axis), axis))
-            / spread(_profile(x, axis))
-            for axis in (-2, -1)
-        ]
-    )
-    if (ratios < 0.5).all():
-        return "image"
-    return None if (ratios < 0.5).any() or ratios.prod() < 1.5 else "kspace"
+    lead = _likeness(x) - _likeness(np.fft.fft2(np.fft.ifftshift(x, (-2, -1))))
+    # Radial data, and data transformed along one axis, lead along one axis only.
+    if lead.prod() <= 0 or abs(lead).min() < 0.12 or abs(lead).mean() < 0.2:
+        return None
+    return "kspace" if lead[0] > 0 else "image"
+
+
+def _likeness(x: np.ndarray) -> np.ndarray:
+    """How much ``[N, H, W]`` is like k-space, per axis.
+
+    K-space falls with every doubling of the distance from its peak. An image falls in a
+    step or two, and the cap on each step keeps a bright marker from counting for more.
+    """
+    falls, places = [], []
+    for axis in (-2, -1):
+        level = np.sqrt(energy_profile(x, axis))
+        n, peak = len(level), level.argmax()
+        distance = abs((np.arange(n) - peak + n // 2) % n - n // 2)
+        sampled = level > 1e-5 * level.mean()
+        level, octave = level[sampled], np.frexp(distance[sampled])[1]
+        medians = [np.median(level[octave == o]) for o in np.unique(octave)]
+        steps = np.clip(-np.diff(np.log2(medians)), 0, 0.8)
+        falls.append(steps.sum() / max(len(steps), 1))
+        places.append(abs(peak / n - 0.5))
+    # Its peak also lies in the centre or in the corner, and an image's anywhere.
+    return np.array(falls) + 0.17 * (max(places) < 0.07 or min(places) > 0.43)
 
 
 def shifted_axes(kspace: np.ndarray) -> tuple[int, ...]:
@@ -55,7 +73,7 @@ def shifted_axes(kspace: np.ndarray) -> tuple[int, ...]:
     return tuple(
         axis
         for axis in (-2, -1)
-        if abs(_profile(kspace, axis).argmax() / kspace.shape[axis] - 0.5) > 0.4
+        if abs(energy_profile(kspace, axis).argmax() / kspace.shape[axis] - 0.5) > 0.4
     )
 
 
@@ -80,6 +98,40 @@ def fit_mask(mask: Any, shape: Sequence[int], name: str) -> Any:
             f"({height}, {width}) or {sizes}, the same for every coil"
         )
     return mask
+
+
+def fit_frame_masks(mask: np.ndarray, shape: Sequence[int], name: str) -> np.ndarray:
+    """``[slices or 1, frames or 1, H or 1, W or 1]`` of a mask for ``(slices, frames, coils, H, W)``."""
+    slices, frames, coils, height, width = shape
+    lengths = dict(zip("stcxy", shape, strict=True))
+    readings = []
+    with suppress(ValueError):
+        readings.append(fit_mask(mask, (slices, coils, height, width), name)[:, None])
+    for axes in _FRAME_ORDERS:
+        if len(axes) == mask.ndim and all(
+            n in (1, lengths[a]) for a, n in zip(axes, mask.shape, strict=True)
+        ):
+            absent = "".join(a for a in lengths if a not in axes)
+            full = mask[(..., *[None] * len(absent))]
+            full = full.transpose([(axes + absent).index(a) for a in lengths])
+            if (full == full[:, :, :1]).all():
+                readings.append(full[:, :, 0])
+    sizes = (slices, frames, height, width)
+    if not readings:
+        raise ValueError(
+            f"{name} of shape {mask.shape} does not fit; give it as ({width},), "
+            f"({height}, {width}), {(slices, height, width)} or, per frame, {sizes}, the "
+            "same for every coil"
+        )
+    first, *others = readings
+    if mask.ndim == 3 and any(
+        o.shape[2:] == first.shape[2:] and (o != first).any() for o in others
+    ):
+        raise ValueError(
+            f"{name} of shape {mask.shape} may be per slice or per frame; give it as "
+            f"{(slices, 1, height, width)} or {(1, frames, height, width)}"
+        )
+    return first
 
 
 def fit_maps(maps: Any, shape: Sequence[int], name: str) -> Any:

@@ -21,8 +21,11 @@ Axes = Annotated[
     ),
 ]
 Domain = Annotated[
-    Literal["kspace", "corner", "image"] | None,
-    Option(help="Centred k-space, k-space with DC in the corner, or coil images."),
+    Literal["kspace", "corner", "alternating", "image"] | None,
+    Option(
+        help="Centred k-space, k-space with DC in the corner or with alternating signs, "
+        "or coil images."
+    ),
 ]
 Force = Annotated[
     bool,

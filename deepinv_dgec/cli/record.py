@@ -13,7 +13,7 @@ from typing import Any
 
 from deepinv_dgec.io import cfl
 from deepinv_dgec.io.folders import RECORD_FOLDER, extension
-from deepinv_dgec.io.read import locate
+from deepinv_dgec.io.read import locate, split_path
 
 RECORD_FORMAT = 1
 PACKAGED_WEIGHTS = Path(__file__).parents[1] / "models"
@@ -88,6 +88,7 @@ def fingerprint(options: Mapping[str, Any]) -> str:
     return _digest_value(
         [
             {k: v for k, v in options.items() if not isinstance(v, Path)},
+            {k: split_path(v)[1] for k, v in options.items() if isinstance(v, Path)},
             {k: _digest_input(path) for k, path in named_files(options).items()},
             [_digest_file(p) for p in sorted(PACKAGED_WEIGHTS.rglob("*.safetensors"))],
             version("deepinv-dgec"),

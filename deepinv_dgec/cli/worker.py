@@ -6,6 +6,7 @@ import math
 import sys
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -18,7 +19,7 @@ from deepinv_dgec.cli import given, shards, threads
 from deepinv_dgec.cli.jobs import Job
 from deepinv_dgec.cli.messages import attributed, plain_warnings, say
 from deepinv_dgec.cli.saving import save
-from deepinv_dgec.io import RawScan, open_scan
+from deepinv_dgec.io import RawScan, open_maps, open_scan, read_mask
 from deepinv_dgec.io.fourier import crop
 from deepinv_dgec.io.oversampling import remove_oversampling
 
@@ -71,10 +72,12 @@ class Worker:
 
     def run(self, job: Job) -> None:
         """Read, reconstruct and save. Nothing is written unless every slice succeeds."""
-        with open_scan(job.source, **self.layout) as scan:
+        with (
+            open_scan(job.source, **self.layout) as scan,
+            open_maps(self.maps, scan) if self.maps else nullcontext() as maps,
+        ):
             indices = given.select_slices(self.slices, scan.shape[0])
-            mask = given.read_mask(self.mask, scan) if self.mask else None
-            maps = given.read_maps(self.maps, scan) if self.maps else None
+            mask = read_mask(self.mask, scan) if self.mask else None
             self.load()
             start = time.perf_counter()
             say(f"{job.source}: {scan}")
@@ -108,11 +111,12 @@ class Worker:
         scan: RawScan,
         index: int,
         mask: np.ndarray | None,
-        maps: np.ndarray | None,
+        read_maps: Callable[[int], np.ndarray] | None,
     ) -> Callable[[], Solved]:
         """Read a slice, and return the rest of its work, which any thread can do."""
         place = f"slice {index}: " * (scan.shape[0] > 1)
-        mask, maps = (None if x is None else x[[index % len(x)]] for x in (mask, maps))
+        mask = None if mask is None else mask[index % len(mask)]
+        maps = read_maps(index) if read_maps else None
         with attributed(place):
             full = scan.read(index)
             size = scan.image_size or full.shape[-2:]

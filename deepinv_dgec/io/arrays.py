@@ -3,57 +3,67 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
 
-from deepinv_dgec.io import domain
-from deepinv_dgec.io.axes import check_axes, check_coils, guess_axes
+from deepinv_dgec.io.averages import merge_averages
+from deepinv_dgec.io.axes import check_axes, check_coils, guess_axes, unclear_coils
+from deepinv_dgec.io.domain import to_centred_kspace
 from deepinv_dgec.io.limits import MAX_SCAN, check_size
 from deepinv_dgec.io.raw import RawScan
-from deepinv_dgec.io.stored import StoredArray, choose, listing
+from deepinv_dgec.io.stored import StoredArray, choose, find_name, listing
 from deepinv_dgec.io.volumes import split_readout
+from deepinv_dgec.wording import option
 
 
 @dataclass(frozen=True)
 class Layout:
     r"""
-    What the user says about an array. Whatever is left out is inferred, where it is clear.
+    What is known about an array. Whatever is left out is inferred, where it is clear.
 
     :param str variable: the array's name in its file.
     :param str axes: one letter per axis: ``x`` and ``y`` for rows and columns, ``z`` for the
         partitions of 3-D k-space (``x`` is then the readout), ``c`` coils, ``s`` slices,
         ``t`` echoes or repetitions, ``a`` averages, ``r`` real and imaginary parts. Axes of
         length 1 may be left out.
-    :param str domain: ``"kspace"``, ``"corner"`` for k-space with DC in the corner, or
-        ``"image"`` for complex coil images.
+    :param str domain: one of :data:`deepinv_dgec.io.domain.DOMAINS`.
+    :param bool force: overrule a refusal where an honest file could look the same.
+    :param bool published: the array is that of a known data set, and so is k-space unless
+        it clearly is not.
+    :param Callable read_calibration: see :class:`~deepinv_dgec.io.RawScan`.
     """
 
     variable: str | None = None
     axes: str | None = None
     domain: str | None = None
+    force: bool = False
+    published: bool = False
+    read_calibration: Callable[[int], np.ndarray] | None = None
 
 
 def find_kspace(arrays: Mapping[str, StoredArray], variable: str | None) -> str:
     """The name of the array that holds k-space."""
     if variable is not None and set(arrays) != {""}:
-        if (name := variable.replace(".", "/")) in arrays or (
-            name := variable
-        ) in arrays:
+        if name := find_name(arrays, variable):
             return name
         raise ValueError(
-            f"has no '{variable}', but {listing(arrays)}; correct --variable"
+            f"has no '{variable}', but {listing(arrays)}; correct {option('variable')}"
         )
-    large = {n: a for n, a in arrays.items() if sum(d >= 8 for d in a.shape) >= 2}
+    least = {name: 3 if name == "kspace" else 8 for name in arrays}
+    large = {
+        n: a for n, a in arrays.items() if sum(d >= least[n] for d in a.shape) >= 2
+    }
     if not large:
         raise ValueError(
             f"{listing(arrays)}; k-space needs two axes of 8 samples or more"
         )
-    paired = {n: a for n, a in large.items() if a.is_complex or 2 in a.shape}
+    found = {n: a for n, a in large.items() if a.is_complex or 2 in a.shape} or large
+    choices = " or ".join(option("variable", name) for name in found)
     usual = ("kspace", "ksp", "kdata", "kspacedata")
-    return choose(paired or large, usual, "name the k-space with --variable")
+    return choose(found, usual, f"name the k-space with {choices}")
 
 
 def to_scan(
@@ -72,6 +82,7 @@ def to_scan(
     axes = check_axes(given, array)
     # A volume is read by partition, and cut along its readout further down.
     outer = "z" if "z" in axes else "s"
+    apart = option("axes", axes.replace("_", "").replace("a", "t"))
 
     def lengths(letter: str) -> list[int]:
         return [n for n, a in zip(array.shape, axes, strict=True) if a == letter]
@@ -83,38 +94,36 @@ def to_scan(
         part = array[
             tuple(int(next(position)) if a == outer else slice(None) for a in axes)
         ]
-        return _arrange(part, axes.replace(outer, ""), shape[1:])
+        averages = _arrange(part, axes.replace(outer, ""), shape[1:])
+        if len(averages) == 1:
+            return averages[0]
+        calibration = layout.read_calibration and layout.read_calibration(index)
+        remedy = "" if layout.published else f"; keep them apart with {apart}"
+        return np.stack(
+            [
+                merge_averages(frame, layout.force, calibration, remedy=remedy)
+                for frame in averages.swapaxes(0, 1)
+            ]
+        )
 
-    scan = RawScan(format, shape, read)
+    scan = RawScan(format, shape, read, read_calibration=layout.read_calibration)
     if layout.axes is None:
         check_coils(read(shape[0] // 2)[0], given, array)
-        scan.notes.append(f"took {array} as --axes {given}")
-    domain.to_centred_kspace(scan, layout.domain, volume=outer == "z")
+        scan.notes.append(f"took {array} as {option('axes', given)}")
+    domain = to_centred_kspace(scan, layout.domain, outer == "z", layout.published)
+    # Calgary-Campinas stores its single-coil slices so, with nothing to mark them.
+    if not layout.axes and given == "cxyr" and domain == "corner":
+        raise unclear_coils(array, given)
     return split_readout(scan, stack) if outer == "z" else scan
 
 
 def _arrange(part: np.ndarray, axes: str, shape: tuple[int, ...]) -> np.ndarray:
-    """Bring one slice into the order ``[frames, coils, H, W]``."""
+    """Bring one slice into the order ``[averages, frames, coils, H, W]``."""
     order = sorted(range(len(axes)), key=lambda axis: "_sratcxy".index(axes[axis]))
     part = part.transpose(order).reshape(2 if "r" in axes else 1, -1, *shape)
     if not np.isfinite(part).all():
         raise ValueError(
             "holds NaN or infinite samples; set unmeasured samples to zero"
         )
-    repeats = part[0] + np.complex64(1j) * part[1] if "r" in axes else part[0]
-    kspace = repeats[0] if len(repeats) == 1 else _average(repeats.astype(complex))
+    kspace = part[0] + np.complex64(1j) * part[1] if "r" in axes else part[0]
     return np.ascontiguousarray(kspace, np.complex64)
-
-
-def _average(repeats: np.ndarray) -> np.ndarray:
-    """Average ``[averages, frames, coils, H, W]``, which need not all hold the same samples."""
-    for other in repeats[1:]:
-        overlap = np.vdot(repeats[0], other)
-        alike = abs(overlap) > 0.3 * np.linalg.norm(repeats[0]) * np.linalg.norm(other)
-        if alike and abs(np.angle(overlap)) > np.pi / 4:
-            raise ValueError(
-                "its averages differ in phase, and would cancel; keep them apart with t "
-                "in place of a in --axes"
-            )
-    counts = np.count_nonzero(repeats.any(axis=2, keepdims=True), axis=0)
-    return repeats.sum(axis=0) / np.maximum(counts, 1)

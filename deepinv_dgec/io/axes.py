@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 from collections import Counter
-from itertools import permutations
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import combinations, permutations
 
 import numpy as np
 
+from deepinv_dgec.io.domain import guess_domain
 from deepinv_dgec.io.stored import StoredArray
 from deepinv_dgec.layout import peaks_in_middle
+from deepinv_dgec.wording import option
 
-_LEGEND = "x, y, z: k-space; c: coils; s: slices; t: echoes or repetitions; a: averages"
+_LEGEND = (
+    "x, y, z: k-space; c: coils; s: slices; t: echoes or repetitions; a: averages; "
+    "r: real and imaginary"
+)
+#: Most entries of an axis that is taken for coils without being told.
+_MOST_COILS = 128
 
 
 def check_axes(axes: str, array: StoredArray) -> str:
     """Validate the letters, and return one per axis, with ``_`` for those left out."""
-    letters = [a for a in axes.lower() if a not in ", "]
+    letters, named = [a for a in axes.lower() if a not in ", "], option("axes", axes)
     if len(letters) == sum(n > 1 for n in array.shape):
         given = iter(letters)
         letters = [next(given) if n > 1 else "_" for n in array.shape]
     if len(letters) != len(array.shape) or not set(letters) <= set("xyzcstar_"):
         raise ValueError(
-            f"--axes {axes} does not fit an array of {array}; give one letter per axis "
-            f"({_LEGEND}; r: real and imaginary)"
+            f"{named} does not fit an array of {array}; give one letter per axis ({_LEGEND})"
         )
     letters = [a if n > 1 else "_" for a, n in zip(letters, array.shape, strict=True)]
     count = Counter(letters)
@@ -32,103 +40,140 @@ def check_axes(axes: str, array: StoredArray) -> str:
         or count["z"] > 1
         or (count["z"] and count["s"])
     ):
-        raise ValueError(f"--axes {axes} needs one x, one y, and either one z or any s")
+        raise ValueError(f"{named} needs one x, one y, and either one z or any s")
     parts = [n for a, n in zip(letters, array.shape, strict=True) if a == "r"]
     if parts and (parts != [2] or array.is_complex):
-        raise ValueError(
-            f"in --axes {axes}, r must be an axis of length 2 of a real array"
-        )
+        raise ValueError(f"in {named}, r must be an axis of length 2 of a real array")
     return "".join(letters)
 
 
 def guess_axes(array: StoredArray) -> str:
     """The letters of the axes longer than 1, or a refusal that names the candidates."""
-    letters = {axis: "?" for axis, n in enumerate(array.shape) if n > 1}
-    if not array.is_complex:
-        pairs = [axis for axis in letters if array.shape[axis] == 2]
-        if not pairs:
-            raise ValueError(
-                f"its array of {array} is real, as images and masks are, and k-space is "
-                "complex; if it is k-space all the same, give --axes"
-            )
-        if len(pairs) > 1:
-            raise _unclear(
-                array, "has real and imaginary parts (r) on either axis of 2"
-            )
-        letters[pairs[0]] = "r"
-    free = sorted(
-        (a for a in letters if letters[a] == "?"), key=array.shape.__getitem__
-    )
-    lengths = [array.shape[axis] for axis in free]
-    peaked = [axis for axis in free if len(free) > 2 and _peaks(array, axis)]
-
-    def spelled(plane: list[int], rest: str) -> str:
-        names = dict(zip(sorted(plane), "xyz", strict=False))
-        others = iter(rest)
-        return "".join(
-            "r" if letters[a] == "r" else names.get(a) or next(others) for a in letters
+    shape = array.shape
+    long = [axis for axis, n in enumerate(shape) if n > 1]
+    pairs = [] if array.is_complex else [axis for axis in long if shape[axis] == 2]
+    if not (array.is_complex or pairs):
+        raise ValueError(
+            f"its array of {array} is real, as images and masks are, and k-space is "
+            f"complex; if it is k-space all the same, give {option('axes')}"
         )
-
-    if len(free) == 2 or 2 * lengths[-3] <= lengths[-2]:
-        plane = free[-2:]
+    free = sorted((axis for axis in long if axis not in pairs), key=shape.__getitem__)
+    peaked = [axis for axis in free if len(free) > 2 and peaks(array, axis)]
+    plane = None
+    if len(free) == 2 or 2 * shape[free[-3]] <= shape[free[-2]]:
+        plane = sorted(free[-2:])
     elif len(peaked) >= 2:
-        plane = peaked[-2:]
-    else:
-        rest = "stttt"[: len(free) - 3] + "c"
-        ends = sorted(free)[-2:], sorted(free)[:2]
-        raise _unclear(
-            array, "has no clear image plane", *(spelled(p, rest) for p in ends)
-        )
-    others = sorted(set(free) - set(plane))
-    names = "cst"[: len(others)].ljust(len(others), "t")
-    if third := [axis for axis in others if axis in peaked]:
-        volume = spelled([*plane, third[-1]], names)
-        reverse = volume.translate(str.maketrans("xz", "zx"))
+        plane = sorted(peaked[-2:])
+
+    def readings(spaces: Iterable[Sequence[int]]) -> list[str]:
+        parts = [{axis: "r"} for axis in pairs] or [{}]
+        return [
+            spelling
+            for space in spaces
+            for part in parts
+            for spelling in _spellings(
+                long, part | dict(zip(space, "xyz", strict=False))
+            )
+        ]
+
+    if plane is None:
+        raise unclear(array, "has no clear image plane", readings(_planes(array, free)))
+    if third := [axis for axis in peaked if axis not in plane]:
+        space = sorted([*plane, third[-1]])
+        readouts = [axis for axis in space if _is_gapless(array, axis)]
+        volumes = [[x, *(axis for axis in space if axis != x)] for x in readouts]
         why = "may be 3-D k-space, whose readout must be x"
-        raise _unclear(array, why, volume, reverse, spelled(plane, names[::-1]))
-    # Python's [slices, 1, H, W] and deepinv's [slices, 2, H, W] hold a single coil.
-    if len(array.shape) == 4 and others == [0] and min(plane) == 2:
-        return spelled(plane, "s")
-    if len(others) < 2:
-        return spelled(plane, "c")
+        raise unclear(array, why, readings([*volumes, plane]))
+    if len(pairs) > 1:
+        why = "may have real and imaginary parts on either axis of 2"
+        raise unclear(array, why, readings([plane]))
+    others = sorted(set(free) - set(plane))
     # Python puts slices first, and coils next or last. MATLAB has no such habit.
-    if len(others) == 2 and others[0] < min(plane):
-        return spelled(plane, "sc")
-    orders = ["".join(order) for order in permutations(names)][:6]
-    raise _unclear(
-        array,
-        "may have its coils on several axes",
-        *(spelled(plane, o) for o in orders),
-    )
+    if len(others) > 2 or (len(others) == 2 and others[0] > plane[0]):
+        raise unclear(array, "may have its coils on several axes", readings([plane]))
+    # Python's [slices, 1, H, W] and deepinv's [slices, 2, H, W] hold a single coil.
+    one_coil = len(shape) == 4 and others == [0] and plane[0] == 2
+    names = "sc" if one_coil or len(others) == 2 else "c"
+    letters = dict(zip([*plane, *others], "xy" + names, strict=False))
+    return "".join(letters.get(axis, "r") for axis in long)
 
 
 def check_coils(kspace: np.ndarray, axes: str, array: StoredArray) -> None:
-    """Refuse a guess whose coils ``[coils, H, W]`` were not sampled alike, as coils are."""
-    sampled = kspace[kspace.any(axis=(1, 2))] != 0
+    """Refuse a guess whose coils ``[coils, H, W]`` do not behave as coils."""
+    coils = kspace[kspace.any(axis=(1, 2))]
+    if len(coils) < 2:
+        return
+    sampled = coils != 0
+    coils = coils / np.abs(coils).max(axis=(1, 2), keepdims=True)
+    coils /= np.linalg.norm(coils, axis=(1, 2), keepdims=True)
     # The margin is for integer data, where some samples are truly zero.
-    if len(sampled) > 1 and sampled[:, sampled.any(axis=0)].mean() < 0.8:
+    if sampled[:, sampled.any(axis=0)].mean() < 0.8:
         why = f"is not sampled alike along its axis of {len(kspace)}, so that cannot be coils"
-        raise _unclear(array, why, *(axes.replace("c", letter) for letter in "ts"))
+        raise unclear(array, why, [axes.replace("c", letter) for letter in "tsa"])
+    # Frames and thin slices are much alike, in phase too. So are a body coil's two channels.
+    alike = len(coils) > 2 and np.linalg.norm(coils.mean(axis=0)) > 0.97
+    if alike or len(coils) > _MOST_COILS:
+        raise unclear_coils(array, axes)
+
+
+def unclear_coils(array: StoredArray, axes: str) -> ValueError:
+    """The refusal of an array whose axis ``c`` may as well hold slices or frames."""
+    known = {axis: letter for axis, letter in enumerate(axes) if letter in "xyr"}
+    why = "may hold slices or frames where coils usually are"
+    return unclear(array, why, _spellings(range(len(axes)), known))
 
 
 def check_partitions(axes: str, array: StoredArray) -> None:
     """Refuse a BART array whose dimension 2 is not k-space, but coils or slices."""
-    if "z" in axes and not _peaks(array, 2):
-        letters = "sz" if "c" in axes else "csz"
+    if "z" in axes and not peaks(array, 2):
+        volume = "s" not in axes and array.shape[2] >= 8
+        letters = "c" * ("c" not in axes) + "s" + "z" * volume
         why = "does not peak along its third axis, as 3-D k-space would"
-        raise _unclear(array, why, *(axes.replace("z", letter) for letter in letters))
+        raise unclear(array, why, [axes.replace("z", letter) for letter in letters])
 
 
-def _peaks(array: StoredArray, axis: int) -> bool:
+def peaks(array: StoredArray, axis: int) -> bool:
     """Whether the energy along an axis gathers in its middle, as in k-space."""
-    block = [slice(max(m // 2 - 4, 0), m // 2 + 5) for m in array.shape]
-    block[axis] = slice(None)
-    power = np.abs(array[tuple(block)].astype(complex)) ** 2
-    return peaks_in_middle(
-        np.moveaxis(power, axis, -1).sum(tuple(range(power.ndim - 1)))
-    )
+    return peaks_in_middle(np.square(np.abs(_cut(array, [axis], 4))).sum(axis=0))
 
 
-def _unclear(array: StoredArray, why: str, *candidates: str) -> ValueError:
-    options = " or ".join(f"--axes {axes}" for axes in candidates) or "--axes"
+def unclear(array: StoredArray, why: str, candidates: Iterable[str]) -> ValueError:
+    """The refusal of an array that can be read in several ways."""
+    options = " or ".join(option("axes", axes) for axes in dict.fromkeys(candidates))
     return ValueError(f"its array of {array} {why}; pass {options} ({_LEGEND})")
+
+
+def _spellings(axes: Sequence[int], known: dict[int, str]) -> list[str]:
+    """Every way to name the other axes as coils, slices and frames."""
+    others = [axis for axis in axes if axis not in known]
+    pool = ("ct" if "z" in known.values() else "cst").ljust(len(others), "t")
+    orders = dict.fromkeys(permutations(pool[:5], min(len(others), 5)))
+    named = (dict(zip(others, order, strict=False)) | known for order in orders)
+    return ["".join(letters.get(axis, "t") for axis in axes) for letters in named]
+
+
+def _planes(array: StoredArray, free: Sequence[int]) -> list[tuple[int, int]]:
+    """The pairs of axes that span k-space or an image, or else all that are long enough."""
+    planes = list(combinations(sorted(a for a in free if array.shape[a] >= 8), 2))
+    found = {}
+    for plane in planes:
+        with suppress(ValueError):
+            if (cut := _cut(array, plane, 0)).any():
+                found[plane] = guess_domain(cut)
+    # Across slices, k-space is as smooth as an image.
+    return [p for p in found if found[p] != "image"] or list(found) or planes
+
+
+def _is_gapless(array: StoredArray, axis: int) -> bool:
+    """Whether the line through the middle along an axis is whole, as a readout is."""
+    held = np.flatnonzero(_cut(array, [axis], 0).any(axis=0))
+    return bool(len(held) and len(held) > 0.8 * np.ptp(held))
+
+
+def _cut(array: StoredArray, axes: Sequence[int], reach: int) -> np.ndarray:
+    """``[n, *axes]``: all of these axes, within ``reach`` of the middle of the others."""
+    block = [slice(max(n // 2 - reach, 0), n // 2 + reach + 1) for n in array.shape]
+    for axis in axes:
+        block[axis] = slice(None)
+    part = np.moveaxis(array[tuple(block)], axes, range(-len(axes), 0))
+    return part.reshape(-1, *part.shape[-len(axes) :]).astype(complex)

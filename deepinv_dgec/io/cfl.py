@@ -6,21 +6,33 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from deepinv_dgec.io.atomic import atomic_path
 from deepinv_dgec.io.stored import Index, StoredArray
+from deepinv_dgec.wording import option
 
-#: BART's dimensions for echoes and for time.
-ECHO, TIME = 5, 10
-_LETTERS = {3: "c", ECHO: "t", TIME: "t", 11: "t", 13: "s", 14: "a", 15: "s"}
+#: BART's dimensions for coils, sets of maps, echoes and time.
+COILS, SETS, ECHO, TIME = 3, 4, 5, 10
+#: The dimensions that hold frames.
+FRAMES = (ECHO, TIME, 11)
+_LETTERS = {COILS: "c", 13: "s", 14: "a", 15: "s"} | dict.fromkeys(FRAMES, "t")
 
 
 def pair(path: Path) -> tuple[Path, Path]:
-    """The data file and the header, given either."""
-    return path.with_suffix(".cfl"), path.with_suffix(".hdr")
+    """The data file and the header, given either. Their extensions may be in any case."""
+
+    def sibling(suffix: str) -> Path:
+        if path.suffix.lower() == suffix:
+            return path
+        cases = product(*zip(suffix, suffix.upper(), strict=True))
+        spellings = [path.with_suffix("".join(case)) for case in cases]
+        return next((p for p in spellings if p.exists()), spellings[0])
+
+    return sibling(".cfl"), sibling(".hdr")
 
 
 def arrays(path: Path, stack: ExitStack) -> dict[str, StoredArray]:
@@ -63,7 +75,7 @@ def axes(shape: Sequence[int]) -> str:
     if len(spatial) < 2 or not set(others) <= set(_LETTERS):
         raise ValueError(
             f"dimensions {list(shape)} are not those of 2-D or 3-D k-space in BART; "
-            "if they are in another order, give it with --axes"
+            f"if they are in another order, give it with {option('axes')}"
         )
     return "xyz"[: len(spatial)] + "".join(_LETTERS[d] for d in others)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
 import numpy as np
@@ -20,9 +20,14 @@ class Encoding:
     :param numpy.ndarray recon_matrix: the voxels of the scanner's image.
     :param numpy.ndarray recon_fov: its field of view in mm.
     :param tuple centre: the line and the partition through DC; ``None`` where unknown.
-    :param int last_line: the highest line acquired.
-    :param str calibration: ``"embedded"``, ``"separate"``, ``"interleaved"`` or unknown.
-    :param bool siemens: Siemens' encoding runs against the directions in its headers.
+    :param tuple last: the highest line and partition acquired; ``None`` where unknown.
+    :param int slices: how many slices were acquired.
+    :param int acceleration: the undersampling of the lines.
+    :param str calibration: ``"embedded"``, ``"separate"`` or another mode, in lower case.
+    :param str vendor: its name, in lower case.
+    :param dict parameters: ISMRMRD's user parameters, in lower case.
+    :param list other_fovs: the encoded fields of view of any further encodings.
+    :param bool dummy: the header does not describe the scan, as with Pulseq.
     """
 
     matrix: np.ndarray
@@ -30,9 +35,24 @@ class Encoding:
     recon_matrix: np.ndarray
     recon_fov: np.ndarray
     centre: tuple[int | None, int | None] = (None, None)
-    last_line: int | None = None
+    last: tuple[int | None, int | None] = (None, None)
+    slices: int = 1
+    acceleration: int = 1
     calibration: str | None = None
-    siemens: bool = False
+    vendor: str = ""
+    parameters: dict[str, str] = field(default_factory=dict, repr=False)
+    other_fovs: list[np.ndarray] = field(default_factory=list)
+    dummy: bool = False
+
+    @property
+    def from_ge(self) -> bool:
+        """Whether the scanner is GE's, whose converters have habits of their own."""
+        return self.vendor.startswith("ge")
+
+    @property
+    def middle(self) -> list[int]:
+        """The line and the partition through DC, which unless stated are the middle ones."""
+        return [c or n // 2 for c, n in zip(self.centre, self.matrix[1:], strict=True)]
 
     @property
     def has_fov(self) -> bool:
@@ -50,46 +70,89 @@ class Encoding:
             kept[0] = self.recon_matrix[0] / self.matrix[0]
         return np.minimum(kept, 1)
 
+    @property
+    def padded(self) -> np.ndarray:
+        """The grid on which the encoded field of view has the scanner's voxels."""
+        grid = np.round(self.recon_matrix / self.kept).astype(int)
+        return grid if self.has_fov else self.matrix
+
     def voxel(self, grid: np.ndarray) -> np.ndarray:
         """Millimetres per voxel, when the encoded field of view is sampled on ``grid``."""
         voxel = np.where(self.fov > 0, self.fov, 1) / grid
         voxel[0] = self.recon_fov[0] / (self.kept[0] * grid[0])
+        # Converters apply the slice oversampling to the encoded thickness of 2-D scans too.
+        if grid[2] == 1 and self.recon_fov[2] > 0:
+            voxel[2] = self.recon_fov[2]
         return voxel
 
+    def shares_view(self, index: int) -> bool:
+        """Whether another encoding is known to have the field of view of this, the first."""
+        fovs, axes = [self.fov, *self.other_fovs], 2 + (self.matrix[2] > 1)
+        return index < len(fovs) and np.allclose(
+            fovs[index][:axes], self.fov[:axes], 0.01
+        )
 
-def parse_header(xml: bytes | str) -> Encoding:
-    """Read the first encoding of an ISMRMRD header, and refuse what is not Cartesian."""
+
+def parse_header(xml: bytes | str, has_trajectory: bool = False) -> Encoding:
+    r"""
+    Read the first encoding of an ISMRMRD header, and refuse what is not Cartesian.
+
+    :param xml: the header.
+    :param bool has_trajectory: the readouts have coordinates, so that a trajectory called
+        "other" can be judged by those.
+    """
     with parsing("an ISMRMRD header"):
         root = ElementTree.fromstring(xml)
 
-        def text(path: str) -> str:
-            return root.findtext(f"{{*}}{path}".replace("/", "/{*}"), "").strip()
-
-        def sizes(path: str, default: str = "") -> np.ndarray:
-            found = [text(f"encoding[1]/{path}/{axis}") or default for axis in "xyz"]
-            return np.array(found, float)
-
-        def limit(step: int, name: str) -> int | None:
-            found = text(
-                f"encoding[1]/encodingLimits/kspace_encoding_step_{step}/{name}"
+        def text(path: str, node: ElementTree.Element = root) -> str:
+            return (
+                node.findtext(f"{{*}}{path}".replace("/", "/{*}"), "").strip().lower()
             )
-            return int(found) if found else None
 
+        first, *others = root.findall("{*}encoding") or [root]
+
+        def sizes(
+            path: str, default: str, node: ElementTree.Element = first
+        ) -> np.ndarray:
+            return np.array(
+                [text(f"{path}/{a}", node) or default for a in "xyz"], float
+            )
+
+        def number(path: str) -> int | None:
+            return int(found) if (found := text(path, first)) else None
+
+        def limits(name: str) -> tuple[int | None, int | None]:
+            path = "encodingLimits/kspace_encoding_step_{}/" + name
+            return number(path.format(1)), number(path.format(2))
+
+        low, high = (
+            number(f"encodingLimits/slice/{n}imum") or 0 for n in ("min", "max")
+        )
         encoding = Encoding(
             matrix=sizes("encodedSpace/matrixSize", "1").astype(int).clip(1),
             fov=sizes("encodedSpace/fieldOfView_mm", "0"),
             recon_matrix=sizes("reconSpace/matrixSize", "0").astype(int),
             recon_fov=sizes("reconSpace/fieldOfView_mm", "0"),
-            centre=(limit(1, "center"), limit(2, "center")),
-            last_line=limit(1, "maximum"),
-            calibration=text("encoding[1]/parallelImaging/calibrationMode") or None,
-            siemens="siemens"
-            in text("acquisitionSystemInformation/systemVendor").lower(),
+            centre=limits("center"),
+            last=limits("maximum"),
+            slices=high - low + 1,
+            acceleration=number(
+                "parallelImaging/accelerationFactor/kspace_encoding_step_1"
+            )
+            or 1,
+            calibration=text("parallelImaging/calibrationMode", first) or None,
+            vendor=text("acquisitionSystemInformation/systemVendor"),
+            parameters={
+                text("name", entry): text("value", entry)
+                for entry in root.findall("{*}userParameters/*")
+            },
+            other_fovs=[sizes("encodedSpace/fieldOfView_mm", "0", e) for e in others],
         )
-        bands = int(text("encoding[1]/parallelImaging/multiband/multiband_factor") or 1)
+        bands = number("parallelImaging/multiband/multiband_factor") or 1
     unset = encoding.recon_matrix < 1
     encoding.recon_matrix[unset] = encoding.matrix[unset]
-    if (trajectory := text("encoding[1]/trajectory") or "cartesian") != "cartesian":
+    trajectory = text("trajectory", first) or "cartesian"
+    if trajectory != "cartesian" and not (trajectory == "other" and has_trajectory):
         raise unsupported(
             "EPI" if trajectory == "epi" else f"non-Cartesian ({trajectory})"
         )

@@ -1,9 +1,11 @@
-"""One kind of error for damaged files, whichever library stumbles on them."""
+"""Refusals that all readers share."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from deepinv_dgec.wording import option
 
 
 @contextmanager
@@ -22,3 +24,15 @@ def parsing(kind: str) -> Iterator[None]:
             f"cannot be read as {kind} ({error}); if it is truncated or damaged, "
             "copy or export it again"
         ) from error
+
+
+def doubt(contradiction: str, excuse: str, force: bool) -> None:
+    r"""
+    Refuse a file that contradicts itself in a way that an honest one might.
+
+    :param str contradiction: what does not fit.
+    :param str excuse: how an honest file comes to look so, to follow "if".
+    :param bool force: whether the user has overruled such refusals.
+    """
+    if not force:
+        raise ValueError(f"{contradiction}; if {excuse}, pass {option('force', True)}")

@@ -26,3 +26,13 @@ def crop(x: np.ndarray, size: Sequence[int]) -> np.ndarray:
         for n, m in zip(x.shape[-len(size) :], size, strict=True)
     ]
     return x[(slice(None),) * (x.ndim - len(size)) + tuple(window)]
+
+
+def pad(x: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """Zero-pad or crop the last axes to ``size``, keeping the origin at ``n // 2``."""
+    x, shape = crop(x, size), (*x.shape[: -len(size)], *size)
+    if x.shape == shape:
+        return x
+    padded = np.zeros(shape, x.dtype)
+    crop(padded, x.shape[-len(size) :])[...] = x
+    return padded

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+import shutil
 import tempfile
 import zipfile
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from deepinv_dgec.io.errors import parsing
-from deepinv_dgec.io.stored import StoredArray
+from deepinv_dgec.io.stored import Index, StoredArray
 
 
 def arrays(path: Path, stack: ExitStack) -> dict[str, StoredArray]:
@@ -34,12 +36,12 @@ def archive(path: Path, stack: ExitStack) -> dict[str, StoredArray]:
     """The numeric arrays of a npz file, each unpacked to a temporary file when read."""
     with parsing("a NumPy archive"):
         file = stack.enter_context(zipfile.ZipFile(path))
-        members = [m for m in file.infolist() if m.filename.endswith(".npy")]
+        members = [m for m in file.infolist() if m.filename.lower().endswith(".npy")]
         found = {m.filename[:-4]: _member(file, m, stack) for m in members}
     return {name: array for name, array in found.items() if array}
 
 
-def _mapped(path: Path | str) -> np.ndarray:
+def _mapped(path: Path) -> np.ndarray:
     return np.lib.format.open_memmap(path, mode="r")
 
 
@@ -48,18 +50,28 @@ def _member(
 ) -> StoredArray | None:
     with file.open(member) as stream:
         if np.lib.format.read_magic(stream) == (1, 0):
-            shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+            shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
         else:
-            shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
+            shape, fortran, dtype = np.lib.format.read_array_header_2_0(stream)
+        offset = stream.tell()
     if dtype.kind not in "biufc":
         return None
     if math.prod(shape) * dtype.itemsize > member.file_size:
         raise EOFError(f"{member.filename} is shorter than its shape {shape} claims")
 
     @cache
-    def unpacked() -> str:
-        return file.extract(member, stack.enter_context(tempfile.TemporaryDirectory()))
+    def unpacked() -> IO[bytes]:
+        # It has no name, so not even a killed process leaves it behind.
+        copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        with file.open(member) as stream:
+            shutil.copyfileobj(stream, copy)
+        copy.flush()
+        return copy
 
-    return StoredArray(
-        shape, dtype.kind == "c", lambda index: np.array(_mapped(unpacked())[index])
-    )
+    def read(index: Index) -> np.ndarray:
+        mapped = np.memmap(
+            unpacked(), dtype, "r", offset, shape, "F" if fortran else "C"
+        )
+        return np.array(mapped[index])
+
+    return StoredArray(shape, dtype.kind == "c", read)

@@ -8,14 +8,23 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import h5py
 import numpy as np
 
-from deepinv_dgec.io import cfl, fastmri, hdf5, matlab, mrd, npy, twix
+from deepinv_dgec.io import cfl, datasets, hdf5, matlab, mrd, npy, twix
 from deepinv_dgec.io.arrays import Layout, find_kspace, to_scan
-from deepinv_dgec.io.axes import check_partitions
+from deepinv_dgec.io.axes import check_partitions, guess_axes, unclear_coils
+from deepinv_dgec.io.encoding import Encoding, parse_header
 from deepinv_dgec.io.folders import extension
 from deepinv_dgec.io.raw import RawScan
-from deepinv_dgec.io.stored import StoredArray, choose
+from deepinv_dgec.io.stored import (
+    StoredArray,
+    choose,
+    find_name,
+    listing,
+    usually_named,
+)
+from deepinv_dgec.wording import option
 
 _ARRAYS = {
     ".h5": ("HDF5", hdf5.arrays),
@@ -42,17 +51,20 @@ def open_scan(
     r"""
     Open raw k-space for reading, one slice at a time.
 
-    Takes fastMRI, ISMRMRD, Siemens, BART, MATLAB, NumPy and plain HDF5 files. What is
-    unclear, damaged or too large is refused with a :class:`ValueError`.
+    Takes ISMRMRD, Siemens, BART, MATLAB, NumPy and HDF5 files, and knows the layouts of
+    public data sets such as fastMRI. What is unclear, contradictory, damaged or too large
+    is refused with a :class:`ValueError`, here or when the slice concerned is read.
 
     :param str, os.PathLike path: the file.
     :param str variable: the array or the ISMRMRD group, where a file holds several.
     :param str axes: one letter per axis of an array, such as ``"cxy"``; see :doc:`/formats`.
-    :param str domain: what an array holds: ``"kspace"``, ``"corner"`` or ``"image"``.
+    :param str domain: what an array holds: ``"kspace"``, ``"corner"``, ``"alternating"``
+        or ``"image"``.
     :param bool force: overrule a refusal where an honest file could look the same.
     """
+    file, named = split_path(path)
     with ExitStack() as stack:
-        yield _open(locate(path), Layout(variable, axes, domain), stack)
+        yield _open(file, Layout(variable or named, axes, domain, force), stack)
 
 
 def read_array(path: str | os.PathLike[str], names: Sequence[str]) -> np.ndarray:
@@ -63,17 +75,40 @@ def read_array(path: str | os.PathLike[str], names: Sequence[str]) -> np.ndarray
     :param names: what the array may be called, where the file holds several.
     """
     with ExitStack() as stack:
-        arrays = _arrays(locate(path), stack)[1]
-        return arrays[choose(arrays, names, f"name the right one '{names[0]}'")].load()
+        return open_array(path, names, stack)[1].load()
+
+
+def open_array(
+    path: str | os.PathLike[str], names: Sequence[str], stack: ExitStack
+) -> tuple[str, StoredArray]:
+    """The format and the array of :func:`read_array`, left in its file."""
+    file, named = split_path(path)
+    format, arrays = _arrays(file, stack)
+    if named is None:
+        choices = (f"{file}:{name}" for name in usually_named(arrays, names) or arrays)
+        name = choose(
+            arrays, names, f"name one as {' or '.join(choices) or 'file:array'}"
+        )
+    elif not (name := find_name(arrays, named) or ""):
+        raise ValueError(f"has no '{named}', but {listing(arrays)}; correct the name")
+    return format, arrays[name]
 
 
 def locate(path: str | os.PathLike[str]) -> Path:
     """The file that ``path`` stands for: BART names a pair by its header or its stem too."""
+    return split_path(path)[0]
+
+
+def split_path(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """The file, and the name of an array in it if ``path`` is ``file:array``."""
     path = Path(path)
     if path.is_file():
-        return cfl.pair(path)[0] if extension(path) == ".hdr" else path
-    if (data := Path(f"{path}.cfl")).is_file():
-        return data
+        return cfl.pair(path)[0] if extension(path) == ".hdr" else path, None
+    if (data := cfl.pair(Path(f"{path}.hdr"))[0]).is_file():
+        return data, None
+    file, _, name = str(path).rpartition(":")
+    if name and Path(file).is_file():
+        return Path(file), name.replace(os.sep, "/")
     raise ValueError(f"{path} does not exist; check the path")
 
 
@@ -86,24 +121,46 @@ def _arrays(path: Path, stack: ExitStack) -> tuple[str, dict[str, StoredArray]]:
 
 def _open(path: Path, layout: Layout, stack: ExitStack) -> RawScan:
     if extension(path) == ".dat":
-        return twix.read(path, stack)
+        return twix.read(path, layout.force, stack)
     format, arrays = _arrays(path, stack)
+    keys, header = list(arrays), None
     if format == "HDF5":
         file = hdf5.open_file(path, stack)
         if groups := mrd.groups(file):
-            name = layout.variable or next(iter(groups))
-            if name not in groups or (len(groups) > 1 and not layout.variable):
-                raise ValueError(f"holds {', '.join(groups)}; name one with --variable")
-            return mrd.read(groups[name], stack)
-        if fastmri.matches(file) and not (layout.variable or layout.axes):
-            return fastmri.read(file, layout, stack)
+            return mrd.read(_group(groups, layout.variable), layout.force, stack)
+        keys, header = [*file, *file.attrs], _header(file)
     name = find_kspace(arrays, layout.variable)
     array = arrays[name]
-    if format != "BART" or layout.axes:
-        return replace(to_scan(format, array, layout, stack), variable=name)
+    if not layout.axes:
+        if dataset := datasets.recognise(format, name, array, keys):
+            return datasets.read(dataset, arrays, name, header, layout, stack)
+        if format == "BART":
+            return _open_bart(array, layout, stack)
+        # Without its marks, fastMRI's single-coil layout is that of one slice of coils.
+        plain = (format, name.lower(), len(array.shape)) == ("HDF5", "kspace", 3)
+        if plain and guess_axes(array) == "cxy":
+            raise unclear_coils(array, "cxy")
+    return replace(to_scan(format, array, layout, stack), variable=name)
+
+
+def _group(groups: dict[str, h5py.Group], variable: str | None) -> h5py.Group:
+    name = find_name(groups, variable) if variable else next(iter(groups))
+    if name is None or (len(groups) > 1 and not variable):
+        choices = " or ".join(option("variable", group) for group in groups)
+        raise ValueError(f"holds {', '.join(groups)}; name one with {choices}")
+    return groups[name]
+
+
+def _header(file: h5py.File) -> Encoding | None:
+    """The header beside an array. Whatever the options, it refuses what is not Cartesian."""
+    name = find_name(file, "ismrmrd_header")
+    return parse_header(np.asarray(file[name][()]).item()) if name else None
+
+
+def _open_bart(array: StoredArray, layout: Layout, stack: ExitStack) -> RawScan:
     axes = cfl.axes(array.shape)
     check_partitions(axes, array)
-    scan = to_scan(format, array, replace(layout, axes=axes), stack)
+    scan = to_scan("BART", array, replace(layout, axes=axes), stack)
     if 1 in array.shape[:3]:
         scan.bart_dims = (13, *(d for d in range(3) if array.shape[d] > 1))
     if array.shape[cfl.ECHO : cfl.ECHO + 1] == (scan.shape[1],):

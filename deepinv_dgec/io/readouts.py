@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
 from contextlib import ExitStack
 
 import numpy as np
 
-from deepinv_dgec.io.encoding import Encoding, unsupported
+from deepinv_dgec.io import contradictions
+from deepinv_dgec.io.averages import TOLERANCE, merge_averages
+from deepinv_dgec.io.encoding import Encoding
+from deepinv_dgec.io.errors import doubt
 from deepinv_dgec.io.fourier import crop, to_image
 from deepinv_dgec.io.geometry import Geometry
 from deepinv_dgec.io.raw import RawScan
+from deepinv_dgec.io.selection import select
+from deepinv_dgec.io.table import (
+    COUNTERS,
+    IMAGE,
+    NOISE,
+    PLACE,
+    Samples,
+    energy_by,
+    labels,
+)
 from deepinv_dgec.io.volumes import split_readout
 
-#: The counters that tell the frames of a slice apart, slowest first.
-COUNTERS = ("repetition", "set", "phase", "echo")
-#: Kinds of readout. Navigators, phase correction and the like are ``OTHER``.
-OTHER, IMAGE, CALIBRATION, NOISE = range(4)
-
-#: One row per readout. ``id`` finds its samples, of which ``start:stop`` are valid and
-#: ``centre`` is DC. ``directions`` are those of readout, lines and slices.
-READOUT = np.dtype(
-    [
-        *((name, int) for name in ("id", "kind", "coils", "start", "stop", "centre")),
-        *((name, int) for name in ("line", "partition", "slice", *COUNTERS)),
-        ("reversed", bool),
-        ("dwell", float),
-        ("position", float, 3),
-        ("directions", float, (3, 3)),
-    ]
-)
-
-Samples = Callable[[int], np.ndarray]
+#: How far readouts may differ that no counter declares to be averages; see ``TOLERANCE``.
+_UNCOUNTED_TOLERANCE = 0.01
 
 
 def sort_readouts(
@@ -39,21 +35,24 @@ def sort_readouts(
     table: np.ndarray,
     samples: Samples,
     encoding: Encoding,
+    force: bool,
     stack: ExitStack,
 ) -> RawScan:
     r"""
     Make a scan of a file's readouts, in whatever order they come.
 
     :param str format: the file's format, for people.
-    :param numpy.ndarray table: the readouts' headers, of type :data:`READOUT`.
+    :param numpy.ndarray table: the readouts' headers, of type ``table.READOUT``.
     :param Callable samples: maps a readout's ``id`` to its samples ``[coils, n]``.
     :param Encoding encoding: the grid that the header describes.
+    :param bool force: overrule a refusal where an honest file could look the same.
     :param contextlib.ExitStack stack: closes what the scan keeps open.
     """
-    rows, calibration = _imaging_and_calibration(table, encoding)
-    counters, frame = np.unique(rows[list(COUNTERS)], return_inverse=True)
-    _check(rows, frame)
-    coils = int(rows["coils"][0])
+    rows, calibration = select(table, encoding, force)
+    encoding = _fitting(encoding, rows, force)
+    contradictions.check_counters(rows, encoding, force)
+    frame = labels(rows, COUNTERS)
+    counters = rows[np.unique(frame, return_index=True)[1]]
     volume = bool(np.ptp(rows["partition"]))
     grid, offsets, notes = _grid(rows, encoding, volume)
     size = np.maximum(np.round(grid * encoding.kept), 1).astype(int)
@@ -62,13 +61,16 @@ def sort_readouts(
     # A volume is read by partition, and cut along its readout further down.
     axis = "partition" if volume else "slice"
     planes = np.arange(grid[2]) - offsets[1] if volume else slices
-    shape = (coils, int(grid[0]), int(grid[1]))
+    shape = (int(rows["coils"][0]), int(grid[0]), int(grid[1]))
 
-    def read(index: int) -> np.ndarray:
-        plane = rows[axis] == planes[index]
-        kspace = np.zeros((len(counters), *shape), np.complex64)
-        for f, out in enumerate(kspace):
-            _fill(out, rows[plane & (frame == f)], samples, offsets[0])
+    def read_frames(index: int, frames: range) -> np.ndarray:
+        plane = np.flatnonzero(rows[axis] == planes[index])
+        separate = len(calibration) and np.ptp(rows["average"])
+        reference = read_calibration(index) if separate else None
+        kspace = np.zeros((len(frames), *shape), np.complex64)
+        for f, out in zip(frames, kspace, strict=True):
+            chosen = rows[plane[frame[plane] == f]]
+            _fill(out, chosen, samples, offsets[0], force, reference)
         return kspace
 
     def read_calibration(index: int) -> np.ndarray:
@@ -80,10 +82,27 @@ def sort_readouts(
         plane = index - grid[2] // 2 + partition if volume else planes[index]
         kspace = np.zeros(shape, np.complex64)
         chosen = calibration[calibration[axis] == plane]
-        _fill(kspace, chosen, samples, grid[1] // 2 - line)
+        # Its repetitions may show any motion, as they only serve the maps.
+        _fill(kspace, chosen, samples, grid[1] // 2 - line, force=True)
         return kspace
 
-    scan = RawScan(format, (len(planes), len(counters), *shape), read, notes)
+    scan = RawScan(
+        format,
+        (len(planes), len(counters), *shape),
+        lambda index: read_frames(index, range(len(counters))),
+        notes,
+    )
+    if volume:
+        places, energy = energy_by(
+            "partition", rows, samples, grid[1] // 2 - offsets[0]
+        )
+        contradictions.check_centre(
+            "partition", places + offsets[1], energy, grid[2], force
+        )
+    _check_samples(read_frames(len(planes) // 2, range(min(len(counters), 3))), force)
+    if encoding.dummy:
+        contradictions.check_labelled(rows, force)
+
     scan.image_size, scan.geometry = (int(size[0]), int(size[1])), geometry
     varying = [name for name in COUNTERS if np.ptp(counters[name])]
     scan.frames = [{name: int(c[name]) for name in varying} for c in counters]
@@ -91,14 +110,15 @@ def sort_readouts(
         notes.append(f"frames by {' and '.join(varying)}")
     if not volume and list(slices) != sorted(slices):
         notes.append("slices sorted by position")
+    if table["encoding"][table["kind"] == IMAGE].any():
+        notes.append("only the first of its encodings")
     if len(calibration):
         scan.read_calibration = read_calibration
         notes.append("coil maps from the calibration scan")
-    places = rows[["line", "partition", "slice", *COUNTERS]]
-    averages = np.median(np.unique(places, return_counts=True)[1])
+    averages = np.median(np.bincount(labels(rows, PLACE)))
     if averages > 1:
         notes.append(f"{averages:g} averages")
-    noise = table[(table["kind"] == NOISE) & (table["coils"] == coils)]
+    noise = table[(table["kind"] == NOISE) & (table["coils"] == shape[0])]
     if len(noise):
         scan.noise = _noise(noise, samples, rows["dwell"][0], encoding.kept[0])
         scan.noise /= np.float32(np.sqrt(averages))
@@ -106,42 +126,36 @@ def sort_readouts(
     return split_readout(scan, stack, int(size[2])) if volume else scan
 
 
-def _imaging_and_calibration(
-    table: np.ndarray, encoding: Encoding
-) -> tuple[np.ndarray, np.ndarray]:
-    """The readouts that make the image, and those that serve the coil maps alone."""
-    image, extra = (table[table["kind"] == kind] for kind in (IMAGE, CALIBRATION))
-    if not len(image):
-        raise ValueError(
-            "holds no imaging readouts, only noise or adjustments; pass the scan itself"
+def _fitting(encoding: Encoding, rows: np.ndarray, force: bool) -> Encoding:
+    """The header's grid or, where that is a dummy, the one that the readouts span."""
+    length = (rows["stop"] - rows["start"]).max()
+    if not encoding.dummy:
+        if not 1 < encoding.matrix[0] < 0.8 * length:
+            return encoding
+        doubt(
+            f"its readouts have {length} samples and its header states "
+            f"{encoding.matrix[0]}, as the dummy protocol of a Pulseq scan would",
+            "its counters are right, and the header's sizes are to be ignored",
+            force,
         )
-    if encoding.calibration == "interleaved" and not len(extra):
-        return image, image[image["echo"] == image["echo"].min()]
-    # Embedded lines fill the gaps between imaging lines, so they never repeat one.
-    repeats = np.isin(
-        *(r["line"] + (r["partition"] << 16) for r in (extra, image))
-    ).any()
-    if encoding.calibration == "embedded" or not (encoding.calibration or repeats):
-        return np.concatenate([image, extra]), extra[:0]
-    extra = extra[extra["coils"] == image["coils"][0]]
-    return image, extra[extra["echo"] == extra["echo"].min(initial=2**16)]
+    ends = np.array([rows[name].max() + 1 for name in ("line", "partition")])
+    # Undersampling may skip the last line of an even matrix.
+    ends += ends % 2 * (len(np.unique(rows["line"])) < ends[0]) * (ends > 1)
+    matrix = np.array([length, *ends])
+    return Encoding(matrix, np.zeros(3), matrix, np.zeros(3), dummy=encoding.dummy)
 
 
-def _check(rows: np.ndarray, frame: np.ndarray) -> None:
-    # A whole echo may run backwards, as in a bipolar train. Alternating lines ghost.
-    if np.intersect1d(frame[rows["reversed"]], frame[~rows["reversed"]]).size:
-        raise unsupported("EPI (its readouts alternate in direction)")
-    if np.ptp(rows["partition"]) and np.ptp(rows["slice"]):
-        raise unsupported("3-D with several slabs")
-    if np.ptp(rows["coils"]):
-        raise ValueError(
-            "its readouts differ in their coils; save each scan on its own"
-        )
-    if not np.ptp(rows["line"]):
-        raise ValueError(
-            "all of its readouts carry one line number, so their places in k-space are "
-            "unknown; sort them into an array and pass that"
-        )
+def _check_samples(frames: np.ndarray, force: bool) -> None:
+    """Compare the first frames of a slice, as they were placed, with what k-space is like."""
+    if not np.isfinite(frames).all():
+        raise ValueError("holds NaN or infinite samples; convert or copy it again")
+    if frames[0].any():
+        frames = frames / np.abs(frames).max()
+        energy = np.square(np.abs(frames[0])).sum(axis=(0, 1))
+        lines = np.flatnonzero(energy)
+        contradictions.check_directions(list(frames), force)
+        contradictions.check_encoded(frames[0], force)
+        contradictions.check_centre("line", lines, energy[lines], len(energy), force)
 
 
 def _grid(
@@ -149,16 +163,14 @@ def _grid(
 ) -> tuple[np.ndarray, list[int], list[str]]:
     """The size of k-space, what to add to line and partition numbers, and any remarks."""
     # Where the scanner interpolates, k-space is padded to give its voxels.
-    padded = np.round(encoding.recon_matrix / encoding.kept).astype(int)
-    grid = np.maximum(encoding.matrix, padded if encoding.has_fov else 1)
+    grid = np.maximum(encoding.matrix, encoding.padded)
     extent = [(rows["stop"] - rows["start"]).max()]
     extent += [np.ptp(rows[name]) + 1 for name in ("line", "partition")]
     grid = np.maximum(grid, extent)
     grid[2] = grid[2] if volume else 1
     offsets, notes = [], []
     for axis, name in ((1, "line"), (2, "partition")):
-        centre = encoding.centre[axis - 1] or encoding.matrix[axis] // 2
-        wanted = grid[axis] // 2 - centre
+        wanted = grid[axis] // 2 - encoding.middle[axis - 1]
         offset = np.clip(wanted, -rows[name].min(), grid[axis] - 1 - rows[name].max())
         offsets.append(int(offset))
         if abs(offset - wanted) > 1 and grid[axis] > 1:
@@ -180,28 +192,56 @@ def _stack(
     geometry = Geometry(encoding.voxel(grid))
     if oriented:
         order = np.argsort(centres @ directions[0, 2], kind="stable")
-        sign = -1 if encoding.siemens else 1
+        sign = -1 if "siemens" in encoding.vendor else 1
         geometry.directions = directions[0] * [[sign], [sign], [sign if volume else 1]]
         slices, geometry.centres = slices[order], centres[order]
     return slices, geometry if encoding.has_fov else None
 
 
-def _fill(kspace: np.ndarray, rows: np.ndarray, samples: Samples, offset: int) -> None:
-    """Put readouts into ``kspace`` ``[coils, H, W]``, averaging those that coincide."""
-    height, width = kspace.shape[1:]
-    counts = np.zeros((height, width), np.float32)
-    for row in rows[(rows["line"] + offset >= 0) & (rows["line"] + offset < width)]:
-        data = samples(row["id"])[:, row["start"] : row["stop"]]
-        n = data.shape[1]
-        centre = row["centre"] - row["start"] if row["centre"] else n // 2
-        if row["reversed"]:
-            data, centre = data[:, ::-1], n - centre
+def _fill(
+    kspace: np.ndarray,
+    rows: np.ndarray,
+    samples: Samples,
+    offset: int,
+    force: bool,
+    calibration: np.ndarray | None = None,
+) -> None:
+    """Put the readouts of one image into ``kspace`` ``[coils, H, W]``, merging its averages."""
+    rows = rows[
+        (rows["line"] + offset >= 0) & (rows["line"] + offset < kspace.shape[2])
+    ]
+    layers: dict[tuple[int, int], list[int]] = {}
+    seen: Counter[tuple[int, int]] = Counter()
+    for index, key in enumerate(rows[["average", "line"]].tolist()):
+        layers.setdefault((key[0], seen[key]), []).append(index)
+        seen[key] += 1
+    if len(layers) < 2:
+        _place(kspace, rows, samples, offset)
+        return
+    averages = (
+        _place(np.zeros_like(kspace), rows[layers[key]], samples, offset)
+        for key in sorted(layers)
+    )
+    tolerance = _UNCOUNTED_TOLERANCE if max(seen.values()) > 1 else TOLERANCE
+    kspace[:] = merge_averages(averages, force, calibration, tolerance)
+
+
+def _place(
+    kspace: np.ndarray, rows: np.ndarray, samples: Samples, offset: int
+) -> np.ndarray:
+    """Put readouts of different lines into ``kspace`` ``[coils, H, W]``, and return it."""
+    height = kspace.shape[1]
+    columns = ["id", "start", "stop", "centre", "reversed", "line"]
+    for index, start, stop, centre, backwards, line in rows[columns].tolist():
+        data = samples(index)
+        centre = (centre or data.shape[1] // 2) - start
+        data = data[:, start:stop]
+        if backwards:
+            data, centre = data[:, ::-1], data.shape[1] - centre
         data = crop(data, [height])
-        start = max(min(height // 2 - centre, height - n), 0)
-        place = (slice(start, start + n), row["line"] + offset)
-        kspace[(..., *place)] += data
-        counts[place] += 1
-    kspace /= np.maximum(counts, 1)
+        first = max(min(height // 2 - centre, height - data.shape[1]), 0)
+        kspace[:, first : first + data.shape[1], line + offset] = data
+    return kspace
 
 
 def _noise(rows: np.ndarray, samples: Samples, dwell: float, kept: float) -> np.ndarray:

@@ -9,10 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from deepinv_dgec.io import readouts
-from deepinv_dgec.io.encoding import Encoding, unsupported
+from deepinv_dgec.io import protocol
 from deepinv_dgec.io.errors import parsing
 from deepinv_dgec.io.raw import RawScan
+from deepinv_dgec.io.readouts import sort_readouts
+from deepinv_dgec.io.table import (
+    CALIBRATION,
+    FREE_COUNTERS,
+    IMAGE,
+    NOISE,
+    OTHER,
+    READOUT,
+)
 
 _KIND = "a Siemens raw file"
 _COUNTERS = {
@@ -23,11 +31,23 @@ _COUNTERS = {
     "set": "Set",
     "phase": "Phs",
     "echo": "Eco",
+    "average": "Ave",
+    **dict(zip(FREE_COUNTERS, ("Ida", "Idb", "Idc", "Idd", "Ide"), strict=False)),
 }
-_CALIBRATION = {2: "embedded", 4: "separate"}
+_NOT_IMAGE_DATA = (
+    "ACQEND",
+    "SYNCDATA",
+    "PHASCOR",
+    "PHASESTABSCAN",
+    "REFPHASESTABSCAN",
+    "RTFEEDBACK",
+    "HPFEEDBACK",
+    "RETRO_DUMMYSCAN",
+    "noname60",  # twixtools leaves these out too.
+)
 
 
-def read(path: Path, stack: ExitStack) -> RawScan:
+def read(path: Path, force: bool, stack: ExitStack) -> RawScan:
     """Open the last measurement of a file. Earlier ones may supply the noise scan."""
     try:
         import twixtools
@@ -50,25 +70,29 @@ def read(path: Path, stack: ExitStack) -> RawScan:
         *_, last = measurements[-1]["mdb"]
         if not last.is_flag_set("ACQEND"):
             raise EOFError("it ends before the scan does")
-        protocol = measurements[-1]["hdr"]["MeasYaps"]
         blocks, table = _tabulate(measurements)
-        image = table["id"][table["kind"] == readouts.IMAGE]
-        encoding = _encoding(protocol, blocks[image[0] if len(image) else -1].mdh)
-    if protocol.get("sFastImaging", {}).get("lEPIFactor", 1) > 1:
-        raise unsupported("EPI")
-    if protocol["sKSpace"].get("ucTrajectory", 1) != 1:
-        raise unsupported("non-Cartesian")
-    if protocol.get("sSliceAcceleration", {}).get("lMultiBandFactor", 1) > 1:
-        raise unsupported("simultaneous multi-slice")
+        image = table["id"][table["kind"] == IMAGE]
+        head = blocks[image[0]].mdh if len(image) else last.mdh
+        encoding = protocol.encoding(measurements[-1], head)
+        scaled, factors = table["scaled"].copy(), None
+        if scaled.any():
+            factors = protocol.correction_factors(measurements[-1], head.UsedChannels)
+    protocol.check_supported(measurements[-1])
+    if factors is None:
+        scaled[:] = False
+    else:
+        scaled &= table["coils"] == len(factors)
+        table["scaled"] = False
 
     file = stack.enter_context(path.open("rb"))
 
     def samples(index: int) -> np.ndarray:
         blocks[index].fid = file  # Else each block opens the file anew.
         with parsing(_KIND):
-            return blocks[index].data
+            data = blocks[index].data
+        return data * factors if scaled[index] else data
 
-    return readouts.sort_readouts("Siemens", table, samples, encoding, stack)
+    return sort_readouts("Siemens", table, samples, encoding, force, stack)
 
 
 def _check_length(path: Path) -> None:
@@ -86,81 +110,72 @@ def _check_length(path: Path) -> None:
         raise EOFError(f"it claims {claimed:,} bytes and has {size:,}")
 
 
-def _tabulate(measurements: list[dict[str, Any]]) -> tuple[list[Any], np.ndarray]:
-    """The blocks of the last measurement and the latest noise scan, with their table."""
+def _tabulate(measurements: list[protocol.Measurement]) -> tuple[list[Any], np.ndarray]:
+    """The blocks of the last measurement and of the latest noise scan, with their table."""
     blocks: list[Any] = []
-    table = []
-    noise_from = [
-        m for m in measurements if any(b.is_flag_set("NOISEADJSCAN") for b in m["mdb"])
-    ][-1:]
-    for measurement in measurements:
-        dwell = (
-            measurement["hdr"]["MeasYaps"].get("sRXSPEC", {}).get("alDwellTime", [0])
-        )
-        for block in measurement["mdb"]:
-            kind = _kind(block)
-            source = noise_from[0] if kind == readouts.NOISE else measurements[-1]
-            if kind != readouts.OTHER and measurement is source:
-                table.append(_row(block, len(blocks), kind, dwell[0]))
-                blocks.append(block)
-    return blocks, np.array(table, readouts.READOUT)
+    tables: list[np.ndarray] = []
+    for measurement in reversed(measurements):
+        kinds = _kinds(measurement["mdb"])
+        wanted = np.flatnonzero(kinds == NOISE if tables else kinds != OTHER)
+        chosen = [measurement["mdb"][index] for index in wanted]
+        tables.append(_table(chosen, kinds[wanted], measurement))
+        blocks += chosen
+        if NOISE in kinds:
+            break
+    table = np.concatenate(tables)
+    table["id"] = np.arange(len(table))
+    return blocks, table
 
 
-def _kind(block: Any) -> int:
-    if block.is_image_scan():
-        return readouts.IMAGE
-    if block.is_flag_set("NOISEADJSCAN"):
-        return readouts.NOISE
-    corrections = (
-        "PHASCOR",
-        "PHASESTABSCAN",
-        "REFPHASESTABSCAN",
-        "RTFEEDBACK",
-        "HPFEEDBACK",
+def _flagged(blocks: list[Any], *names: str) -> np.ndarray:
+    from twixtools.mdh_def import mask_dict
+
+    bits = sum(1 << mask_dict[name] for name in names)
+    return np.array([block.mdh.EvalInfoMask & bits > 0 for block in blocks], bool)
+
+
+def _kinds(blocks: list[Any]) -> np.ndarray:
+    return np.select(
+        [
+            _flagged(blocks, "NOISEADJSCAN"),
+            _flagged(blocks, *_NOT_IMAGE_DATA),
+            _flagged(blocks, "PATREFSCAN") & ~_flagged(blocks, "PATREFANDIMASCAN"),
+        ],
+        [NOISE, OTHER, CALIBRATION],
+        IMAGE,
     )
-    if block.is_flag_set("PATREFSCAN") and not any(map(block.is_flag_set, corrections)):
-        return readouts.CALIBRATION
-    return readouts.OTHER
 
 
-def _row(block: Any, index: int, kind: int, dwell: float) -> np.ndarray:
+def _table(
+    blocks: list[Any], kinds: np.ndarray, measurement: protocol.Measurement
+) -> np.ndarray:
     from scipy.spatial.transform import Rotation
 
-    head, row = block.mdh, np.zeros((), readouts.READOUT)
-    row["id"], row["kind"], row["dwell"] = index, kind, dwell
-    row["coils"], row["centre"] = head.UsedChannels, head.CenterCol
-    row["start"], row["stop"] = head.CutOff.Pre, head.SamplesInScan - head.CutOff.Post
-    row["reversed"] = block.is_flag_set("REFLECT")
+    table = np.zeros(len(blocks), READOUT)
+    if not blocks:
+        return table
+    raw = b"".join(bytes(block.mdh) for block in blocks)
+    heads = np.frombuffer(raw, np.dtype(type(blocks[0].mdh)))
+    table["kind"], table["dwell"] = kinds, protocol.dwell(measurement)
+    table["coils"], table["centre"] = heads["UsedChannels"], heads["CenterCol"]
+    table["start"] = heads["CutOff"]["Pre"]
+    table["stop"] = heads["SamplesInScan"] - heads["CutOff"]["Post"]
+    table["reversed"] = _flagged(blocks, "REFLECT")
+    table["scaled"] = _flagged(blocks, "RAWDATACORRECTION")
     for ours, theirs in _COUNTERS.items():
-        row[ours] = getattr(head.Counter, theirs)
-    position, quaternion = head.SliceData.SlicePos, head.SliceData.Quaternion
-    row["position"] = position.Sag, position.Cor, position.Tra
-    if quaternion.any():
+        table[ours] = heads["Counter"][theirs]
+    for index in np.flatnonzero(kinds == NOISE):
+        length, vb = int(heads["SamplesInScan"][index]), not blocks[0].version_is_ve
+        table["dwell"][index] = protocol.noise_dwell(measurement, length, vb)
+    position, quaternions = (
+        heads["SliceData"]["SlicePos"],
+        heads["SliceData"]["Quaternion"],
+    )
+    table["position"] = np.stack([position[a] for a in ("Sag", "Cor", "Tra")], axis=1)
+    if (oriented := quaternions.any(axis=1)).any():
         # The scalar comes first, and the matrix's columns are phase, readout and slice.
-        rotation = Rotation.from_quat(np.roll(quaternion, -1))
-        row["directions"] = rotation.as_matrix().T[[1, 0, 2]]
-    return row
-
-
-def _encoding(protocol: dict[str, Any], head: Any) -> Encoding:
-    kspace, first = protocol["sKSpace"], protocol["sSliceArray"]["asSlice"][0]
-    volume = kspace.get("ucDimension") == 4
-    base = kspace["lBaseResolution"]
-    fov = np.array([first["dReadoutFOV"], first["dPhaseFOV"], first["dThickness"]])
-    oversampling = [
-        2,
-        1 + kspace.get("dPhaseOversamplingForDialog", 0),
-        1 + kspace.get("dSliceOversamplingForDialog", 0) * volume,
-    ]
-    partitions, images = (
-        kspace[name] if volume else 1 for name in ("lPartitions", "lImagesPerSlab")
-    )
-    return Encoding(
-        matrix=np.array([2 * base, kspace["lPhaseEncodingLines"], partitions]),
-        fov=fov * oversampling,
-        recon_matrix=np.array([base, round(base * fov[1] / fov[0]), images]),
-        recon_fov=fov,
-        centre=(head.CenterLin, head.CenterPar),
-        calibration=_CALIBRATION.get(protocol.get("sPat", {}).get("ucRefScanMode")),
-        siemens=True,
-    )
+        rotations = Rotation.from_quat(np.roll(quaternions[oriented], -1, axis=1))
+        table["directions"][oriented] = rotations.as_matrix().swapaxes(1, 2)[
+            :, [1, 0, 2]
+        ]
+    return table

@@ -14,6 +14,7 @@ import numpy as np
 from deepinv_dgec.io.fourier import crop, to_image
 from deepinv_dgec.io.geometry import Geometry
 from deepinv_dgec.io.raw import RawScan
+from deepinv_dgec.wording import option
 
 
 def split_readout(scan: RawScan, stack: ExitStack, depth: int | None = None) -> RawScan:
@@ -79,6 +80,6 @@ def _check_readout(kspace: np.ndarray) -> None:
     )
     if sampled.sum() < 0.8 * spanned.sum():
         raise ValueError(
-            "this 3-D k-space is undersampled along its readout, x; with --axes, put x "
-            "on the fully sampled axis"
+            "this 3-D k-space is undersampled along its readout, x; with "
+            f"{option('axes')}, put x on the fully sampled axis"
         )

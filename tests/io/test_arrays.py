@@ -1,5 +1,6 @@
 """Files that hold bare arrays: NumPy, MATLAB, BART, plain HDF5 and fastMRI."""
 
+import tempfile
 import tracemalloc
 import zipfile
 
@@ -11,13 +12,7 @@ from scipy.io import savemat
 
 from deepinv_dgec.io import cfl, open_scan
 from deepinv_dgec.io.fourier import to_image, to_kspace
-
-
-def read(path, **layout):
-    with open_scan(path, **layout) as scan:
-        kspace = np.stack([scan.read(i) for i in range(scan.shape[0])])
-    assert kspace.shape == scan.shape and kspace.dtype == np.complex64
-    return kspace
+from deepinv_dgec.wording import command_line, option
 
 
 @pytest.fixture
@@ -58,21 +53,21 @@ SAVERS = {
 
 
 @pytest.mark.parametrize("name", SAVERS)
-def test_each_format_gives_the_same_kspace(tmp_path, make_kspace, name):
+def test_each_format_gives_the_same_kspace(tmp_path, make_kspace, name, read_scan):
     SAVERS[name](tmp_path / name, make_kspace())
-    assert_array_equal(read(tmp_path / name)[0, 0], make_kspace())
+    assert_array_equal(read_scan(tmp_path / name)[0, 0], make_kspace())
 
 
 @pytest.mark.parametrize("name", SAVERS)
 @pytest.mark.parametrize("share", [0, 0.01, 0.6])
-def test_a_truncated_file_is_refused(tmp_path, make_kspace, name, share):
+def test_a_truncated_file_is_refused(tmp_path, make_kspace, name, share, read_scan):
     SAVERS[name](path := tmp_path / name, make_kspace())
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(ValueError, match="truncated"):
-        read(path)
+        read_scan(path)
 
 
-def test_headers_that_claim_terabytes_are_refused_without_memory(tmp_path):
+def test_headers_that_claim_terabytes_are_refused_without_memory(tmp_path, read_scan):
     shape = (8000, 64, 4000, 4000)
     with (tmp_path / "a.npy").open("wb") as file:
         header = {"descr": "<c8", "fortran_order": False, "shape": shape}
@@ -90,7 +85,7 @@ def test_headers_that_claim_terabytes_are_refused_without_memory(tmp_path):
     tracemalloc.start()
     for path in tmp_path.iterdir():
         with pytest.raises(ValueError, match=r"limit|truncated"):
-            read(path)
+            read_scan(path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2e7
@@ -113,9 +108,9 @@ def test_slices_are_read_one_at_a_time(tmp_path, make_kspace, name):
     assert peak < kspace.nbytes / 3
 
 
-def test_pickles_are_never_loaded(npy):
+def test_pickles_are_never_loaded(npy, read_scan):
     with pytest.raises(ValueError, match="Python objects"):
-        read(npy(np.array([{"k": 1}])))
+        read_scan(npy(np.array([{"k": 1}])))
 
 
 @pytest.mark.parametrize(
@@ -126,14 +121,14 @@ def test_coils_are_found_on_any_axis(npy, make_kspace, shape, axis):
     kspace = make_kspace(*shape)
     with open_scan(npy(np.moveaxis(kspace, 0, axis))) as scan:
         assert_array_equal(scan.read(0)[0], kspace)
-        assert f"--axes {['cxy', 'xcy', 'xyc'][axis]}" in str(scan)
+        assert option("axes", ["cxy", "xcy", "xyc"][axis]) in str(scan)
 
 
 @pytest.mark.parametrize("axis", [0, -1])
-def test_real_and_imaginary_parts_are_joined(npy, make_kspace, axis):
+def test_real_and_imaginary_parts_are_joined(npy, make_kspace, axis, read_scan):
     kspace = np.round(1000 * make_kspace())
     parts = np.stack([kspace.real, kspace.imag], axis).astype(np.int16)
-    assert_array_equal(read(npy(parts))[0, 0], kspace)
+    assert_array_equal(read_scan(npy(parts))[0, 0], kspace)
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1, 1e20])
@@ -156,22 +151,26 @@ def test_images_and_dc_in_the_corner(npy, make_kspace, change, note, size, scale
     assert note in str(scan)
 
 
-def test_a_point_source_is_kspace(npy):
+def test_a_point_source_is_kspace(npy, read_scan):
     image = np.zeros((65, 63))
     image[32, 31] = 1
-    assert_allclose(to_image(read(npy(to_kspace(image))))[0, 0, 0], image, atol=1e-6)
+    assert_allclose(
+        to_image(read_scan(npy(to_kspace(image))))[0, 0, 0], image, atol=1e-6
+    )
 
 
-def test_unclear_arrays_are_refused_with_the_option_that_settles_them(npy, make_kspace):
+def test_unclear_arrays_are_refused_with_the_option_that_settles_them(
+    npy, make_kspace, read_scan
+):
     k = make_kspace()
     halves = np.stack([k[0] * (np.arange(24) < 14), k[0] * (np.arange(24) > 10)], -1)
     spokes = np.repeat(k[:, :, 12:13], 24, axis=2)
     noise = np.random.default_rng(0).normal(size=(4, 32, 48)).view(complex)
     for array, message in [
-        (np.stack([k.T, k.T], -1), "--axes xycs or --axes xysc"),
-        (halves, "cannot be coils.*--axes xyt"),
+        (np.stack([k.T, k.T], -1), 'axes="xycs" or .*axes="xysc"'),
+        (halves, 'cannot be coils.*axes="xyt"'),
         (spokes, "radial"),
-        (noise, "--domain"),
+        (noise, 'domain="image"'),
         (np.fft.fftshift(k, 1), "neither in the centre nor in the corner"),
         (np.abs(k), "is real"),
         (0 * k, "zeros"),
@@ -179,44 +178,49 @@ def test_unclear_arrays_are_refused_with_the_option_that_settles_them(npy, make_
         (k[0, 0], "two axes"),
     ]:
         with pytest.raises(ValueError, match=message):
-            read(npy(array))
-    assert_allclose(read(npy(halves), axes="xya")[0, 0, 0], k[0])
-    with pytest.raises(ValueError, match="would cancel"):
-        read(npy(halves * [1, -1]), axes="xya")
-    assert read(npy(halves), axes="xyt").shape == (1, 2, 1, 32, 24)
-    assert read(npy(noise), domain="kspace").shape == (1, 1, 4, 32, 24)
+            read_scan(npy(array))
+    assert_allclose(read_scan(npy(halves), axes="xya")[0, 0, 0], k[0])
+    assert_allclose(
+        read_scan(npy(halves * [1, -1]), axes="xya")[0, 0, 0], k[0], atol=1e-5
+    )
+    assert read_scan(npy(halves), axes="xyt").shape == (1, 2, 1, 32, 24)
+    assert read_scan(npy(noise), domain="kspace").shape == (1, 1, 4, 32, 24)
     for axes in ("xy", "cxq", "xxy", "rxy"):
-        with pytest.raises(ValueError, match=f"--axes {axes}"):
-            read(npy(k), axes=axes)
+        with pytest.raises(ValueError, match=f'axes="{axes}"'):
+            read_scan(npy(k), axes=axes)
 
 
-def test_several_variables_are_listed(tmp_path, make_kspace):
+def test_several_variables_are_listed(tmp_path, make_kspace, read_scan):
     savemat(
         path := tmp_path / "k.mat", {"one": make_kspace(), "two": 2 * make_kspace()}
     )
     with pytest.raises(
-        ValueError, match=r"one \(4x32x24\), two \(4x32x24\).*--variable"
+        ValueError, match=r'one \(4x32x24\), two \(4x32x24\).*variable="two"'
     ):
-        read(path)
-    assert_array_equal(read(path, variable="two")[0, 0], 2 * make_kspace())
+        read_scan(path)
+    assert_array_equal(read_scan(path, variable="TWO")[0, 0], 2 * make_kspace())
     with pytest.raises(ValueError, match="has no 'three'"):
-        read(path, variable="three")
+        read_scan(path, variable="three")
 
 
-def test_volumes_are_cut_along_the_readout(tmp_path, npy, make_kspace):
+def test_volumes_are_cut_along_the_readout(tmp_path, npy, make_kspace, read_scan):
     planes = np.hanning(11)[1:-1, None, None, None] * make_kspace()
     volume = to_kspace(planes, [0])
     cfl.write(tmp_path / "k.cfl", volume, (0, 3, 1, 2))
-    assert_allclose(read(tmp_path / "k")[:, 0], planes, atol=1e-5)
-    with pytest.raises(ValueError, match=r"3-D.*--axes xcyz"):
-        read(npy(volume))
-    assert_allclose(read(npy(volume), axes="xcyz")[:, 0], planes, atol=1e-5)
+    assert_allclose(read_scan(tmp_path / "k")[:, 0], planes, atol=1e-5)
+    with pytest.raises(ValueError, match=r'3-D.*axes="xcyz"'):
+        read_scan(npy(volume))
+    assert_allclose(read_scan(npy(volume), axes="xcyz")[:, 0], planes, atol=1e-5)
     volume[1::2] = 0
+    with pytest.raises(ValueError, match='pass axes="ycxz"'):  # x is no longer offered.
+        read_scan(
+            npy(to_kspace(planes, [0]) * (np.arange(9) % 2 == 0)[:, None, None, None])
+        )
     with pytest.raises(ValueError, match="undersampled along its readout"):
-        read(npy(volume), axes="xcyz")
+        read_scan(npy(volume), axes="xcyz")
 
 
-def test_bart_dimensions(tmp_path, make_kspace):
+def test_bart_dimensions(tmp_path, make_kspace, read_scan):
     kspace = np.arange(1, 7).reshape(3, 2, 1, 1, 1) * make_kspace()
     (tmp_path / "k.cfl").write_bytes(
         kspace.transpose(0, 1, 2, 4, 3).astype(np.complex64).tobytes()
@@ -225,11 +229,13 @@ def test_bart_dimensions(tmp_path, make_kspace):
         "\ufeff# Dimensions \r\n32 24 1 4 1 2 1 1 1 1 1 1 1 3 \r\n# Command\r\nx\r\n"
     )
     (tmp_path / "k.hdr").write_bytes(header.encode())
-    assert_allclose(read(tmp_path / "k.hdr"), kspace, rtol=1e-6)
+    assert_allclose(read_scan(tmp_path / "k.hdr"), kspace, rtol=1e-6)
 
 
 @pytest.mark.parametrize("single_coil", [False, True])
-def test_fastmri_header_and_mask(tmp_path, make_kspace, ismrmrd_header, single_coil):
+def test_fastmri_loses_its_padding_but_not_what_its_mask_omits(
+    tmp_path, make_kspace, ismrmrd_header, single_coil, read_scan
+):
     kspace = np.stack([make_kspace(1 if single_coil else 4)] * 3)
     mask = np.arange(24) != 5
     with h5py.File(tmp_path / "k.h5", "w") as file:
@@ -238,22 +244,100 @@ def test_fastmri_header_and_mask(tmp_path, make_kspace, ismrmrd_header, single_c
         file["ismrmrd_header"] = ismrmrd_header(
             (32, 24, 1), (16, 28, 1), centre=10, last=19
         )
-    mask[:2] = mask[22:] = False
-    assert_array_equal(read(tmp_path / "k.h5")[:, 0], kspace * mask)
+    measured = abs(np.arange(24) - 11.5) < 10
+    assert_array_equal(read_scan(tmp_path / "k.h5")[:, 0], kspace * measured)
     with open_scan(tmp_path / "k.h5") as scan:
         assert scan.image_size == (16, 24)
         assert_allclose(scan.geometry.voxel, [2, 2, 3])
 
 
-def test_single_coil_slices_are_not_taken_for_coils(npy, make_kspace):
+def test_single_coil_slices_are_not_taken_for_coils(npy, make_kspace, read_scan):
     slices = make_kspace(3)[:, None]
     for array in slices, np.concatenate([slices.real, slices.imag], 1):
-        assert_array_equal(read(npy(array))[:, 0], slices)
+        assert_array_equal(read_scan(npy(array))[:, 0], slices)
 
 
 @pytest.mark.parametrize("coils", [4, 8])
-def test_bart_coils_on_dimension_2_are_not_taken_for_3d(tmp_path, make_kspace, coils):
+def test_bart_coils_on_dimension_2_are_not_taken_for_3d(
+    tmp_path, make_kspace, coils, read_scan
+):
     cfl.write(path := tmp_path / "k.cfl", make_kspace(coils), (2, 0, 1))
-    with pytest.raises(ValueError, match="--axes xyc or --axes xys or --axes xyz"):
-        read(path)
-    assert_array_equal(read(path, axes="xyc")[0, 0], make_kspace(coils))
+    offered = "--axes xyc or --axes xys" + " or --axes xyz" * (coils == 8)
+    with command_line(), pytest.raises(ValueError, match=rf"pass {offered} \("):
+        read_scan(path)
+    assert_array_equal(read_scan(path, axes="xyc")[0, 0], make_kspace(coils))
+
+
+@pytest.mark.parametrize(("place", "gain"), [((20, 48), 20), ((70, 25), 40)])
+def test_a_bright_marker_does_not_swap_the_domains(
+    npy, make_kspace, place, gain, read_scan
+):
+    images = to_image(make_kspace(4, 96, 96))
+    images[:, place[0] : place[0] + 5, place[1] : place[1] + 5] *= gain
+    for array in images, to_kspace(images):
+        assert_allclose(read_scan(npy(array))[0, 0], to_kspace(images), atol=1e-4)
+
+
+def test_a_marker_in_the_centre_is_refused_rather_than_guessed(
+    npy, make_kspace, read_scan
+):
+    images = to_image(make_kspace(4, 96, 96))
+    images[:, 47:49, 47:49] *= 100
+    with pytest.raises(ValueError, match='domain="kspace" or domain="image"'):
+        read_scan(npy(to_kspace(images)))
+
+
+@pytest.mark.parametrize("size", [(64, 48), (63, 47)])
+def test_alternating_signs(npy, make_kspace, size, read_scan):
+    kspace = make_kspace(4, *size)
+    unshifted = np.fft.fftshift(np.fft.fft2(to_image(kspace), norm="ortho"), (1, 2))
+    for domain in None, "alternating":
+        assert_allclose(
+            read_scan(npy(unshifted), domain=domain)[0, 0], kspace, atol=1e-4
+        )
+    with pytest.raises(ValueError, match="split across an edge"):
+        read_scan(npy(kspace * (-1) ** np.arange(size[1])))
+
+
+def test_what_may_be_slices_is_not_taken_for_coils(
+    tmp_path, npy, make_kspace, read_scan
+):
+    frames = make_kspace(1) * np.linspace(1, 0.5, 6)[:, None, None]
+    corner = np.fft.ifftshift(make_kspace(6), (1, 2))
+    for array, axes in (
+        (frames, "sxy"),
+        (np.stack([corner.real, corner.imag], -1), "sxyr"),
+        (np.stack([frames * 1j**coil for coil in range(4)]), "csxy"),
+    ):
+        with pytest.raises(ValueError, match=f'axes="{axes}"'):
+            read_scan(npy(array))
+        assert len(read_scan(npy(array), axes=axes)) == 6
+    with h5py.File(tmp_path / "k.h5", "w") as file:
+        file["kspace"] = make_kspace()
+    with pytest.raises(ValueError, match='axes="cxy" or axes="sxy"'):
+        read_scan(tmp_path / "k.h5")
+
+
+def test_only_planes_that_can_be_read_are_offered(npy, make_kspace, read_scan):
+    slices = np.hanning(32)[1:-1, None, None] * make_kspace(1)
+    with pytest.raises(
+        ValueError, match=r'pass axes="cxy" or axes="sxy" or axes="txy" \('
+    ):
+        read_scan(npy(np.fft.ifftshift(slices, (1, 2))))
+
+
+def test_extensions_in_any_case(tmp_path, make_kspace, read_scan):
+    cfl.write(tmp_path / "k.cfl", make_kspace(), (3, 0, 1))
+    (tmp_path / "k.cfl").rename(tmp_path / "k.CFL")
+    (tmp_path / "k.hdr").rename(tmp_path / "k.Hdr")
+    for name in "k.CFL", "k.Hdr", "k":
+        assert_array_equal(read_scan(tmp_path / name)[0, 0], make_kspace())
+
+
+def test_temporary_copies_have_no_name(tmp_path, make_kspace, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    planes = np.hanning(11)[1:-1, None, None, None] * make_kspace()
+    np.savez_compressed(tmp_path / "k.npz", k=np.asfortranarray(to_kspace(planes, [0])))
+    with open_scan(tmp_path / "k.npz", axes="xcyz") as scan:
+        assert_allclose(scan.read(3)[0], planes[3], atol=1e-5)
+        assert [path.name for path in tmp_path.iterdir()] == ["k.npz"]

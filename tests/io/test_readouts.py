@@ -1,6 +1,4 @@
-"""Files that hold one record per readout: ISMRMRD and Siemens."""
-
-import struct
+"""Sorting readouts into k-space, on ISMRMRD files."""
 
 import h5py
 import numpy as np
@@ -12,17 +10,8 @@ from deepinv_dgec.io.fourier import crop, to_image, to_kspace
 from deepinv_dgec.io.oversampling import remove_oversampling
 
 
-def lines(kspace, which=None, first=0, **fields):
-    which = range(kspace.shape[-1]) if which is None else which
-    return [(kspace[..., i], {"line": i - first, **fields}) for i in which]
-
-
-def noise(samples=2000):
-    return np.random.default_rng(0).normal(size=(4, 2 * samples)).view(complex)
-
-
 def test_partial_fourier_with_noise_scan_and_navigators(
-    make_kspace, ismrmrd_header, write_ismrmrd
+    make_kspace, ismrmrd_header, write_ismrmrd, lines, noise
 ):
     kspace, imaging, calibration = make_kspace(), range(4, 24, 2), [11, 13]
     readouts = lines(kspace, imaging, first=4, sample_time_us=2.0)
@@ -40,7 +29,7 @@ def test_partial_fourier_with_noise_scan_and_navigators(
 
 
 def test_slices_and_echoes_stay_apart_and_averages_are_averaged(
-    make_kspace, ismrmrd_header, write_ismrmrd
+    make_kspace, ismrmrd_header, write_ismrmrd, lines, noise
 ):
     kspace, heights, readouts = make_kspace(), [0, 8, 4], [(noise(), {"flag": 19})]
     for s, echo, average in np.ndindex(3, 2, 2):
@@ -61,7 +50,9 @@ def test_slices_and_echoes_stay_apart_and_averages_are_averaged(
     assert_allclose(affine[:3, :3].T, [[0, -2, 0], [2, 0, 0], [0, 0, 4]])
 
 
-def test_partial_echo_and_discarded_samples(make_kspace, ismrmrd_header, write_ismrmrd):
+def test_partial_echo_and_discarded_samples(
+    make_kspace, ismrmrd_header, write_ismrmrd, lines
+):
     kspace = make_kspace()
     readouts = lines(kspace[:, 6:], center_sample=10, discard_pre=2)
     with open_scan(write_ismrmrd(ismrmrd_header((32, 24, 1)), readouts)) as scan:
@@ -70,7 +61,7 @@ def test_partial_echo_and_discarded_samples(make_kspace, ismrmrd_header, write_i
 
 
 def test_low_phase_resolution_is_padded_to_the_scanners_pixels(
-    make_kspace, ismrmrd_header, write_ismrmrd
+    make_kspace, ismrmrd_header, write_ismrmrd, lines
 ):
     header = ismrmrd_header((32, 24, 1), (32, 30, 1), recon_fov=(64, 40, 3))
     with open_scan(write_ismrmrd(header, lines(make_kspace()))) as scan:
@@ -81,14 +72,16 @@ def test_low_phase_resolution_is_padded_to_the_scanners_pixels(
     assert_allclose(scan.geometry.voxel, [2, 40 / 30, 3])
 
 
-def test_a_wrong_centre_loses_no_lines(make_kspace, ismrmrd_header, write_ismrmrd):
+def test_a_wrong_centre_loses_no_lines(
+    make_kspace, ismrmrd_header, write_ismrmrd, lines
+):
     path = write_ismrmrd(ismrmrd_header((32, 24, 1), centre=3), lines(make_kspace()))
     with open_scan(path) as scan:
         assert_array_equal(scan.read(0)[0], make_kspace())
         assert "does not fit" in str(scan)
 
 
-def test_a_volume(make_kspace, ismrmrd_header, write_ismrmrd):
+def test_a_volume(make_kspace, ismrmrd_header, write_ismrmrd, lines):
     planes = np.arange(1, 9)[:, None, None, None] * make_kspace(2, 10, 8)
     volume, readouts = to_kspace(planes, [0]).swapaxes(0, 1), []
     for z in range(8):
@@ -104,7 +97,7 @@ def test_a_volume(make_kspace, ismrmrd_header, write_ismrmrd):
 
 
 def test_what_is_not_plain_cartesian_is_refused(
-    make_kspace, ismrmrd_header, write_ismrmrd
+    make_kspace, ismrmrd_header, write_ismrmrd, lines
 ):
     k, size = make_kspace(), (32, 24, 1)
     plain = ismrmrd_header(size)
@@ -135,91 +128,6 @@ def test_oversampling_is_removed_only_where_that_is_exact(make_kspace):
     assert not narrow[..., 1::2].any()
     kspace[..., :5, :] = 0
     assert remove_oversampling(kspace, 15) is kspace
-
-
-PROTOCOL = """### ASCCONV BEGIN ###
-sKSpace.lBaseResolution = 16
-sKSpace.lPhaseEncodingLines = 24
-sKSpace.ucDimension = 2
-sSliceArray.asSlice[0].dReadoutFOV = 32
-sSliceArray.asSlice[0].dPhaseFOV = 48
-sSliceArray.asSlice[0].dThickness = 5
-sRXSPEC.alDwellTime[0] = {dwell}
-{extra}
-### ASCCONV END ###"""
-
-
-@pytest.fixture
-def write_twix(tmp_path):
-    twixtools = pytest.importorskip("twixtools")
-
-    def measurement(readouts, dwell, extra):
-        text = PROTOCOL.format(dwell=dwell, extra=extra).encode()
-        body = b"MeasYaps\0" + struct.pack("<I", len(text)) + text
-        header = struct.pack("<II", len(body) + 8, 1) + body
-        blocks = []
-        for samples, fields in readouts:
-            block = twixtools.mdb.Mdb_local(np.ascontiguousarray(samples))
-            block.mdh.Counter.Lin = fields.get("line", 0)
-            block.mdh.CenterLin, block.mdh.CenterCol = 12, samples.shape[1] // 2
-            block.mdh.SliceData.Quaternion[:] = [0.5**0.5, 0, 0, 0.5**0.5]
-            block.add_flag(fields.get("flag", "ONLINE"))
-            blocks.append(block)
-        return {"hdr_str": np.frombuffer(header, "S1"), "mdb": blocks}
-
-    def write(readouts, extra=""):
-        adjustment = [
-            (noise(), {"flag": "NOISEADJSCAN"}),
-            *lines(noise(64).reshape(4, 32, 2)),
-        ]
-        scans = [measurement(adjustment, 4000, ""), measurement(readouts, 1000, extra)]
-        twixtools.write_twix(scans, str(tmp_path / "meas.dat"))
-        return tmp_path / "meas.dat"
-
-    return write
-
-
-@pytest.mark.parametrize("separate", [False, True])
-def test_siemens(make_kspace, write_twix, separate):
-    kspace, even, middle = (
-        make_kspace(),
-        np.arange(24) % 2 == 0,
-        abs(np.arange(24) - 11.5) < 4,
-    )
-    readouts = lines(kspace, np.flatnonzero(even)) + lines(kspace, [3], flag="PHASCOR")
-    if separate:
-        readouts += lines(3 * kspace, range(8, 16), first=8, flag="PATREFSCAN")
-    else:
-        readouts += lines(kspace, range(9, 16, 2), flag="PATREFSCAN")
-    with open_scan(
-        write_twix(readouts, f"sPat.ucRefScanMode = {2 + 2 * separate}")
-    ) as scan:
-        assert_array_equal(
-            scan.read(0)[0], kspace * (even if separate else even | middle)
-        )
-        if separate:
-            assert_array_equal(scan.read_calibration(0), 3 * kspace * middle)
-    assert scan.image_size == (16, 24)
-    assert scan.noise.real.std() == pytest.approx(2, rel=0.05)
-    assert_allclose(
-        scan.geometry.affine((16, 24))[:3, :3], np.diag([-2, 2, 5]), atol=1e-5
-    )
-
-
-@pytest.mark.parametrize(
-    ("extra", "share", "message"),
-    [
-        ("sFastImaging.lEPIFactor = 24", 1, "EPI"),
-        ("sKSpace.ucTrajectory = 2", 1, "non-Cartesian"),
-        ("sSliceAcceleration.lMultiBandFactor = 2", 1, "multi-slice"),
-        *(("", share, "truncated") for share in (0, 0.01, 0.9)),
-    ],
-)
-def test_siemens_refusals(make_kspace, write_twix, extra, share, message):
-    path = write_twix(lines(make_kspace()), extra)
-    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
-    with pytest.raises(ValueError, match=message), open_scan(path):
-        pass
 
 
 def test_real_ismrmrd_file(real_data):
