@@ -222,3 +222,13 @@ def test_a_real_siemens_file(real_data):
     assert dgec(real_data / "files/gre.dat", "x.npy") == 0
     reference = rss(np.load(real_data / "kspace/phantom_twix_2ch.npz")["kspace"]).T
     assert error(np.load("x.npy"), crop(reference, (160, 160))) < 0.1
+
+
+def test_each_frame_has_its_own_mask(kspace, tmp_path):
+    np.save("k.npy", [kspace, kspace])
+    np.save("mask.npy", np.broadcast_to([[MASK], [MASK | True]], (2, 32, 32)))
+    options = "--axes", "tcxy", "--mask", "mask.npy", "--report", "r.json"
+    assert dgec("k.npy", "x.npy", *options) == 0
+    images = json.loads((tmp_path / "r.json").read_text())["images"]
+    found = [image["acceleration"] for image in images]
+    assert found == pytest.approx([1 / MASK.mean(), 1])

@@ -72,3 +72,14 @@ def test_torchrun_shares_the_files_and_the_record(scans, tmp_path, capsys):
     check_images(tmp_path / "out")
     assert main(list(map(str, ours[1:]))) == 1
     assert "0 reconstructed, 3 finished already" in capsys.readouterr().err
+
+
+def test_another_array_of_the_same_mask_file_is_a_change(tmp_path, make_kspace, capsys):
+    (tmp_path / "in").mkdir()
+    np.save(tmp_path / "in/k.npy", make_kspace())
+    np.savez(tmp_path / "masks.npz", all=np.ones(24), most=np.arange(24) != 2)
+    for name, done in ("all", 1), ("all", 0), ("most", 1):
+        folders = [str(tmp_path / folder) for folder in ("in", "out")]
+        mask = f"{tmp_path / 'masks.npz'}:{name}"
+        assert main(["reconstruct", *folders, "--mask", mask]) == 0
+        assert f"{done} reconstructed" in capsys.readouterr().err
