@@ -1,10 +1,11 @@
-"""Simulated coil sensitivity maps."""
+"""Simulated coil sensitivity maps, and sums over coils."""
 
 from __future__ import annotations
 
 import math
 
 import torch
+from deepinv.physics import MultiCoilMRI
 from torch import Tensor
 from torch.nn.functional import interpolate
 
@@ -17,6 +18,15 @@ def root_sum_of_squares(x: Tensor, dim: int = -3) -> Tensor:
     magnitude = x.abs()
     peak = magnitude.amax(dim, keepdim=True).clamp(min=torch.finfo(x.dtype).tiny)
     return (magnitude / peak).square().sum(dim).sqrt() * peak.squeeze(dim)
+
+
+def relative_energy(kspace: Tensor) -> Tensor:
+    """The energy ``[H, W]`` of complex ``[N, H, W]``, in units that neither overflow nor underflow."""
+    parts = torch.view_as_real(kspace.resolve_conj())
+    low, high = parts.aminmax()
+    scaled = parts / high.maximum(-low).clamp(min=torch.finfo(parts.dtype).tiny)
+    real, imaginary = scaled.square_().sum(0).unbind(-1)
+    return real + imaginary
 
 
 def _check(n_coils: int, img_size: tuple[int, ...]) -> tuple[int, int]:
@@ -89,14 +99,12 @@ def birdcage_maps(
     n_coils: int, img_size: tuple[int, ...], *, device: str | torch.device = "cpu"
 ) -> Tensor:
     r"""
-    sigpy's birdcage maps, with a root-sum-of-squares of 1.
+    The birdcage maps of deepinv's ``MultiCoilMRI``, with a root-sum-of-squares of 1.
 
     :param int n_coils: number of coils.
     :param tuple img_size: ``(H, W)`` or ``(C, H, W)``.
     :param str, torch.device device: device of the maps.
     :return: complex64 maps of shape ``[1, n_coils, H, W]``.
     """
-    from sigpy.mri import birdcage_maps as simulate  # importing sigpy takes a second
-
-    maps = simulate((n_coils, *_check(n_coils, img_size)))
-    return torch.from_numpy(maps)[None].to(device, torch.complex64)
+    size = _check(n_coils, img_size)
+    return MultiCoilMRI(coil_maps=n_coils, img_size=size, device=device).coil_maps

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from itertools import islice
 
 import torch
 from torch import Tensor
@@ -17,13 +15,11 @@ from deepinv_dgec.physics.smooth_fields import (
     unwind,
 )
 
-# Kernels fade out at this share of the largest singular value that noise alone would have.
-_NOISE_EDGE = 0.7
 # The least distance of an eigenvalue from 1 that single precision resolves.
 _RESOLUTION = 2e-6
 # A polynomial lacks the maps' fine detail. This many power iterations restore it, where one
 # eigenvalue stands out, and change little elsewhere.
-_SHARPENING = 16
+_SHARPENING = 24
 
 
 def _null_projector(
@@ -37,14 +33,15 @@ def _null_projector(
         moments, count = moments + patches @ patches.mH, count + patches.shape[1]
     energies, kernels = torch.linalg.eigh(moments)
     noise = math.sqrt(2) * sigma * (math.sqrt(count) + math.sqrt(len(moments)))
-    # The cap keeps an overestimated sigma from cutting into the signal.
-    share = (_NOISE_EDGE * noise / energies[-1].sqrt()).clamp(max=0.2)
+    # Kernels fade out at the largest singular value that noise alone would have. The cap
+    # keeps an overestimated sigma from cutting into the signal.
+    share = (noise / energies[-1].sqrt()).clamp(max=0.2)
     cut = share.clamp(min=threshold).square() * energies[-1]
     return (kernels / (1 + (energies / cut).square())) @ kernels.mH
 
 
 def _per_pixel(projector: Tensor, window: list[int], size: tuple[int, int]) -> Tensor:
-    """One minus ESPIRiT's operator, as an ``[N, N]`` matrix per coarse pixel."""
+    """A projector of patches as an ``[N, N]`` matrix per coarse pixel."""
     coils = len(projector) // math.prod(window)
     waves = (
         grid_waves(n, torch.arange(taps)).to(projector)
@@ -74,35 +71,47 @@ def _least_eigenpair(matrices: Tensor) -> tuple[Tensor, Tensor]:
     return values.clamp(0, 1), vectors
 
 
-def coarse_sets(
+def misfit_matrices(
     blocks: Tensor,
     img_size: tuple[int, int],
     threshold: float,
     sigma: float,
     kernel_size: int = 6,
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """One set of maps ``[N, GRID, GRID]`` after the other, each with its eigenvalues.
+) -> Tensor:
+    """One minus ESPIRiT's operator, ``[GRID, GRID, N, N]``.
 
     ``blocks`` ``[frames, N, h, w]`` share their coils, and peak near 1.
     """
     window = [min(kernel_size, n // 3 + 1) for n in blocks.shape[-2:]]
     projector = _null_projector(blocks, window, threshold, sigma)
-    misfit = _per_pixel(projector, window, img_size)
-    eye = torch.eye(blocks.shape[1]).to(misfit)
-    for _ in eye:
-        least, vectors = _least_eigenpair(misfit)
-        excess = misfit - least[..., None, None] * eye
-        cost = excess / (least + _RESOLUTION)[..., None, None]
-        # Pixels outside the object get little say.
-        field = fit_field(cost, unwind(vectors), (1 - least).square() + 0.01)
-        for _ in range(_SHARPENING):
-            field = field - _apply(excess, field)
-        field = unwind(unit(field))
-        mean = (field * (1 - least)[..., None]).sum((0, 1))
-        field = field * mean.gather(0, mean.abs().argmax()[None]).sgn().conj()
-        yield field.movedim(-1, 0), 1 - least
-        taken = field[..., :, None] * field[..., None, :].conj()
-        misfit = (eye - taken) @ misfit @ (eye - taken) + taken
+    return _per_pixel(projector, window, img_size)
+
+
+def best_set(misfit: Tensor, emphasis: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The smooth maps ``[N, GRID, GRID]`` with the least misfit, and ESPIRiT's eigenvalues.
+
+    ``emphasis`` ``[GRID, GRID]``, from 0 to 1, says where the maps matter.
+    """
+    least, vectors = _least_eigenpair(misfit)
+    excess = misfit - least[..., None, None] * torch.eye(misfit.shape[-1]).to(misfit)
+    emphasis = torch.ones_like(least) if emphasis is None else emphasis
+    cost = excess * (emphasis / (least + _RESOLUTION))[..., None, None]
+    # Pixels outside the object get little say.
+    field = fit_field(cost, unwind(vectors), emphasis * (1 - least).square() + 0.01)
+    for _ in range(_SHARPENING):
+        field = field - _apply(excess, field)
+    field = unwind(unit(field))
+    mean = (field * (1 - least)[..., None]).sum((0, 1))
+    field = field * mean.gather(0, mean.abs().argmax()[None]).sgn().conj()
+    return field.movedim(-1, 0), 1 - least
+
+
+def without(misfit: Tensor, maps: Tensor) -> Tensor:
+    """The misfit of a further set, which must be orthogonal to ``maps`` ``[N, GRID, GRID]``."""
+    field = maps.movedim(0, -1)
+    taken = field[..., :, None] * field[..., None, :].conj()
+    free = torch.eye(len(maps)).to(misfit) - taken
+    return free @ misfit @ free + taken
 
 
 def orthonormalize(maps: Tensor) -> Tensor:
@@ -164,7 +173,10 @@ def espirit_maps(
     if not 0 < scale < math.inf:
         raise ValueError("The calibration data is all zero, or holds NaN or infinity.")
     blocks = (calibration / scale).to(torch.complex64)[None]
-    sets = coarse_sets(blocks, img_size, threshold, sigma / scale, kernel_size)
-    fields, values = zip(*islice(sets, n_sets), strict=True)
+    misfit = misfit_matrices(blocks, img_size, threshold, sigma / scale, kernel_size)
+    sets = [best_set(misfit)]
+    if n_sets == 2:
+        sets.append(best_set(without(misfit, sets[0][0])))
+    fields, values = zip(*sets, strict=True)
     maps = orthonormalize(refine(torch.stack(fields), img_size))
     return maps, refine(torch.stack(values), img_size)

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, combinations, islice
+from dataclasses import dataclass, field
+from itertools import chain, pairwise
 
 import torch
 from torch import Tensor
 
+from deepinv_dgec.physics.coils import relative_energy
 from deepinv_dgec.physics.whitening import (
     noise_level,
     principal_coils,
@@ -29,13 +30,13 @@ _PATCHES = 1024
 _NEIGHBOURS = 100
 # Fewest and most of the strongest virtual coils that neighbours are taken from.
 _PREDICTING_COILS = 4, 12
-# The edge of k-space is this many rings, which begin beyond this radius.
-_EDGE, _OUTER = 3, 0.7
-# Apodisation leaves the noise within this radius nearly as it is.
-_INNER = 0.45
-# Signal's amplitude falls faster than the radius to this power.
-_FLAT = 0.4
-# Noise this many times louder than the edge of k-space shows apodisation.
+# The radius at which the edge of k-space begins.
+_OUTER = 0.7
+# Apodisation does little within these radii. One coil takes the wider, which holds less signal.
+_PASSBAND, _WIDE_PASSBAND = 0.45, 0.6
+# The amplitude of anatomy falls with a power of the radius between these two.
+_FLAT, _STEEP = 0.4, 3.5
+# An edge this many times quieter than the passband's noise is apodised.
 _APODISED = 2.5
 
 
@@ -47,12 +48,12 @@ class NoiseBound:
     tight: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class _Ring:
-    covariance: Tensor
-    radius: float
     #: The noise level plus twice its standard error, so that the least is not the luckiest.
     level: float
+    radius: float
+    covariance: Tensor = field(compare=False)
 
 
 def _corners(measured: Tensor, window: tuple[int, int]) -> Tensor:
@@ -131,68 +132,73 @@ class _Rings:
             covariance = _unpredictable(samples, basis.to(samples) @ neighbours, basis)
             freedom = (len(chosen) - len(around) * len(basis)) * len(samples)
             level = noise_level(covariance) * (1 + freedom**-0.5)
-            yield _Ring(covariance, float(self.radius[chosen + middle].mean()), level)
+            radius = float(self.radius[chosen + middle].mean())
+            if level > 0 and radius > 0:
+                yield _Ring(level, radius, covariance)
 
-    def through_largest_square(self) -> Iterator[_Ring]:
-        """The bounds of the largest square window that the mask has room for."""
-        largest = min(max(math.isqrt(_NEIGHBOURS // len(self.samples) + 1), 3), 7)
-        for side in range(largest, 2, -1):
+    def profiles(self) -> Iterator[Iterator[_Ring]]:
+        """The bounds of one window after the other, from the best to the plain samples."""
+        taps = _NEIGHBOURS // len(self.samples) + 1
+        for side in range(min(max(math.isqrt(taps), 3), 7), 2, -1):
             rings = self.through((side, side))
             if first := next(rings, None):
-                return chain([first], rings)
-        return iter([])
+                yield chain([first], rings)
+                break
+        # Lines without adjacent lines still have neighbours along the readout.
+        line = min(max(taps, 5), 17)
+        for window in (1, line), (line, 1), (1, 3), (3, 1), (1, 1):
+            yield self.through(window)
 
 
 def _at_most(indices: Tensor, count: int = _PATCHES) -> Tensor:
     return indices[:: math.ceil(len(indices) / count)]
 
 
-def _flattest(rings: Sequence[_Ring]) -> _Ring | None:
-    """The outer one of the two rings between which the level falls least, if it hardly does."""
-    slopes = [
-        (math.log(inner.level / outer.level) / math.log(outer.radius / inner.radius), i)
-        for (i, outer), (_, inner) in combinations(enumerate(rings), 2)
-        if outer.radius > 1.4 * inner.radius > 0
-    ]
-    slope, index = min(slopes, default=(math.inf, 0))
-    return rings[index] if slope < _FLAT else None
+def _slope(outer: _Ring, inner: _Ring) -> float:
+    """The power of the radius with which the level falls."""
+    return math.log(inner.level / outer.level) / math.log(outer.radius / inner.radius)
+
+
+def _is_flat(rings: Sequence[_Ring]) -> bool:
+    """Whether the level, which signal would make fall, holds up to the edge of k-space."""
+    edge, inner = rings[0], rings[-1]
+    return edge.radius > max(_OUTER, 1.4 * inner.radius) and _slope(edge, inner) < _FLAT
+
+
+def _is_steep(rings: Sequence[_Ring]) -> bool:
+    return any(
+        outer.radius > _OUTER and _slope(outer, inner) > _STEEP
+        for outer, inner in pairwise(rings)
+    )
 
 
 def bound_noise(kspace: Tensor, mask: Tensor) -> NoiseBound:
     """The least bound on the noise of ``[N, H, W]`` k-space, short of an apodised edge."""
     # Zero padding may lie under the mask, and would read as no noise.
-    measured = mask & (kspace != 0).any(0)
+    measured = mask & (relative_energy(kspace) > 0)
     if not measured.any():
         return NoiseBound(sample_covariance(torch.zeros_like(kspace[:, 0])), False)
-    rings = _Rings(kspace, measured)
-    best = rings.through_largest_square()
-    square = list(islice(best, _EDGE))
-    bounds, flat = square[:], _flattest(square)
-    if flat is None or flat.radius < _OUTER:
-        square += best
-        bounds = square[:]
-        # Lines without adjacent lines still have neighbours along the readout.
-        line = 2 * max(min(_NEIGHBOURS // (2 * len(kspace)), 8), 2) + 1
-        for window in (1, line), (line, 1), (1, 3), (3, 1), (1, 1):
-            edge = list(islice(rings.through(window), _EDGE))
-            bounds += edge
-            flat = _flattest(edge) or flat
-            if flat is not None and flat.radius > _OUTER:
+    bounds: list[_Ring] = []
+    steep, passband = False, _PASSBAND if len(kspace) > 1 else _WIDE_PASSBAND
+    for profile in _Rings(kspace, measured).profiles():
+        seen: list[_Ring] = []
+        for ring in profile:
+            seen.append(ring)
+            if _is_flat(seen):
+                return NoiseBound(min(bounds + seen).covariance, True)
+            if ring.radius < passband and len(seen) > 2:
                 break
+        bounds += seen
+        steep |= _is_steep(seen)
     if not bounds:
         return NoiseBound(sample_covariance(kspace[:, measured]), False)
-    least = min(bounds, key=lambda ring: ring.level)
-    if flat is not None and flat.radius > _OUTER:
-        return NoiseBound(least.covariance, True)
-    # The level falls to the very edge, because that is signal or because it is apodised.
-    passband = _flattest(square)
-    if passband is None and len(kspace) > 1:
-        # Several coils predict even the centre's signal almost wholly.
-        inner = (ring for ring in square if ring.radius < _INNER)
-        passband = min(inner, key=lambda ring: ring.level, default=None)
-    if passband is not None and passband.level > _APODISED * least.level:
-        return NoiseBound(passband.covariance, True)
-    return NoiseBound(least.covariance, passband is not None)
+    # The level falls to the very edge, which is signal or is apodised. Several coils predict
+    # signal so well that they can tell. With one, only too steep a fall gives it away.
+    least = min(bounds)
+    passed = min((ring for ring in bounds if ring.radius < passband), default=least)
+    if (steep or len(kspace) > 1) and passed.level > _APODISED * least.level:
+        return NoiseBound(passed.covariance, True)
+    return NoiseBound(least.covariance, False)
 
 
 def estimate_noise_covariance(kspace: Tensor, mask: Tensor) -> Tensor:

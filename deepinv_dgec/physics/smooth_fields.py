@@ -39,6 +39,12 @@ def grid_waves(size: int, frequencies: Tensor, points: int = GRID) -> Tensor:
     return torch.exp(2j * math.pi * position[:, None] * frequencies)
 
 
+def polynomials(points: int, degree: int) -> Tensor:
+    """Legendre's polynomials from edge to edge, as ``[points, degree + 1]`` with an rms near 1."""
+    values = np.polynomial.legendre.legvander(np.linspace(-1, 1, points), degree)
+    return torch.from_numpy(values * np.sqrt(2 * np.arange(degree + 1) + 1))
+
+
 @lru_cache(maxsize=16)
 def _spline(points: int) -> np.ndarray:
     return CubicSpline(np.linspace(0, 1, GRID), np.eye(GRID))(np.linspace(0, 1, points))
@@ -79,25 +85,27 @@ def fit_field(cost: Tensor, start: Tensor, weight: Tensor) -> Tensor:
     it came. ``start`` sets its phase, where ``weight`` ``[GRID, GRID]`` is large.
     """
     coils, device = start.shape[-1], start.device
-    degrees = torch.arange(_DEGREE + 1, device=device)
-    axis = torch.linspace(-1, 1, GRID, dtype=torch.float64, device=device)
-    line = torch.linalg.qr(axis[:, None] ** degrees)[0].to(torch.complex128)
-    lower, total = torch.triu_indices(len(degrees), len(degrees), device=device)
-    i, j = lower, total - lower
-    basis = (line[:, None, i] * line[:, j]).flatten(0, 1)
+    line = polynomials(GRID, _DEGREE).to(device) / math.sqrt(GRID)
+    count = line.shape[1]
+    i, total = torch.triu_indices(count, count, device=device)
+    j = total - i
+    basis = (line[:, None, i] * line[:, j]).flatten(0, 1).to(torch.complex128)
 
     # The normal equations separate by axis, which is far cheaper than using the basis.
     inertia = _INERTIA * weight[..., None]
-    local = cost.to(line) + torch.diag_embed(inertia.expand_as(start))
-    pairs = (line[:, :, None] * line[:, None]).flatten(1)
-    moments = (pairs.T @ local.permute(2, 3, 0, 1) @ pairs).flatten(2)
-    rows, columns = (k[:, None] * len(degrees) + k for k in (i, j))
-    normal = moments[:, :, rows * pairs.shape[1] + columns].permute(2, 0, 3, 1)
+    local = cost.to(basis) + torch.diag_embed(inertia.expand_as(start))
+    pairs = (line[:, :, None] * line[:, None]).flatten(1).T
+    halfway = (pairs @ torch.view_as_real(local).flatten(1)).view(len(pairs), GRID, -1)
+    moments = torch.view_as_complex((pairs @ halfway).view(-1, coils, coils, 2))
+    rows, columns = (k[:, None] * count + k for k in (i, j))
     penalty = (_STIFFNESS * _GROWTH**total).repeat_interleave(coils)
-    normal = normal.reshape(len(penalty), -1) + torch.diag(penalty)
+    normal = (
+        moments[rows * len(pairs) + columns].transpose(1, 2).reshape(len(penalty), -1)
+    )
+    normal.diagonal().add_(penalty)
     factors, pivots, _ = torch.linalg.lu_factor_ex(normal)
 
-    field = start.to(line)
+    field = start.to(basis)
     for _ in range(_STEPS):
         target = basis.T @ (inertia * field).flatten(0, 1)
         terms = torch.linalg.lu_solve(factors, pivots, target.reshape(-1, 1))

@@ -16,10 +16,10 @@ from deepinv_dgec.physics.whitening import (
     whitening_matrix,
 )
 from deepinv_dgec.scan.inputs import Slice
-from deepinv_dgec.scan.maps import TRIAL_SIZE, Centre, find_maps
+from deepinv_dgec.scan.maps import find_maps
 from deepinv_dgec.scan.noise import noise_of
 from deepinv_dgec.scan.sampling import calibration_region
-from deepinv_dgec.tensors import power
+from deepinv_dgec.scan.trial import TRIAL_SIZE, Trial
 
 #: The most coils that are left after compression.
 VIRTUAL_COILS = 12
@@ -32,7 +32,7 @@ _RIDGE = 0.3
 _CLEAN = 1e4
 # The coils that compression drops hold at most this share of the signal, and this share of
 # one coil's noise.
-_LOST_SIGNAL, _LOST_NOISE = 2e-3, 0.1
+_LOST_SIGNAL, _LOST_NOISE = 4e-3, 1.0
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ class Calibration:
 
 def _snr(kspace: Tensor, covariance: Tensor) -> float:
     """Mean power of a sample over that of its noise, at most 120 dB."""
-    peak = float(torch.view_as_real(kspace).abs().max())
-    signal = float(power(kspace * (1 / peak)).mean())
-    return signal / max(2 * (noise_level(covariance) / peak) ** 2, 1e-12 * signal)
+    signal = float(torch.view_as_real(kspace).flatten().norm(dtype=torch.float64)) ** 2
+    noise = 2 * noise_level(covariance) ** 2 * kspace.numel()
+    return signal / max(noise, 1e-12 * signal)
 
 
 def _mixer(
@@ -104,6 +104,16 @@ def _blocks(frames: Sequence[Slice]) -> tuple[Tensor, tuple[slice, slice]]:
     return torch.stack(blocks) * gains[:, None, None, None], region
 
 
+def _typical(frames: Sequence[Slice]) -> Slice:
+    """The frame of middling brightness, among those with about the most samples."""
+    if len(frames) == 1:
+        return frames[0]
+    counts = [int(frame.mask.sum()) for frame in frames]
+    full = [f for f, n in zip(frames, counts, strict=True) if n > 0.9 * max(counts)]
+    full.sort(key=lambda frame: float(frame.kspace.abs().max()))
+    return full[(len(full) - 1) // 2]
+
+
 def _widened(axis: slice) -> slice:
     middle = (axis.start + axis.stop) // 2
     return slice(max(middle - TRIAL_SIZE // 2, 0), middle + TRIAL_SIZE // 2)
@@ -117,8 +127,7 @@ def calibrate(scan: Slice, sets: int | None = None) -> Calibration:
 def calibrate_frames(frames: Sequence[Slice], sets: int | None = None) -> Calibration:
     """One calibration for the frames of a slice, of which at least one is not empty."""
     frames = [frame for frame in frames if not frame.empty]
-    # The frame with the most samples shows the noise best.
-    scan = max(frames, key=lambda frame: int(frame.mask.sum()))
+    scan = _typical(frames)
     coils, height, width = scan.kspace.shape
     noise = noise_of(scan)
     snr = _snr(scan.kspace, noise.plausible)
@@ -135,15 +144,15 @@ def calibrate_frames(frames: Sequence[Slice], sets: int | None = None) -> Calibr
         mixer, back = _mixer(
             noise.plausible, blocks.transpose(0, 1).flatten(1, 2), snr, True
         )
+        # In these units, squares neither overflow nor underflow.
+        scaled = mixer / float(blocks.abs().max())
+        sigma = noise_level(scaled @ noise.plausible @ scaled.mH)
         rows, columns = (_widened(axis) for axis in region)
-        centre = Centre(
-            mix_coils(mixer, blocks),
-            mix_coils(mixer, scan.kspace[:, rows, columns]),
-            scan.mask[rows, columns],
-            noise_level(mixer @ noise.plausible @ mixer.mH),
-            (height, width),
+        samples = mix_coils(scaled, scan.kspace[:, rows, columns])
+        trial = Trial(samples, scan.mask[rows, columns], sigma, (height, width))
+        maps, report["map_misfit"] = find_maps(
+            mix_coils(scaled, blocks), sigma, trial, back, (height, width), sets
         )
-        maps, report["map_misfit"] = find_maps(centre, back, sets)
         report["calibration"] = [[axis.start, axis.stop] for axis in region]
     report |= {
         "noise": noise.source,

@@ -8,6 +8,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from deepinv_dgec.physics.coils import relative_energy
 from deepinv_dgec.tensors import box_mean
 
 #: Side of the largest calibration region that is used.
@@ -19,15 +20,6 @@ _ROUNDING = 3e-6, 5e-7
 # An empty band is padding if it follows this many evenly spaced lines, or if random sampling
 # would have put this many samples into it.
 _REGULAR_LINES, _MISSED = 12, 20
-
-
-def relative_energy(kspace: Tensor) -> Tensor:
-    """The energy ``[H, W]`` over the coils, in units that neither overflow nor underflow."""
-    parts = torch.view_as_real(kspace.resolve_conj())
-    low, high = parts.aminmax()
-    scaled = parts / high.maximum(-low).clamp(min=torch.finfo(parts.dtype).tiny)
-    real, imaginary = scaled.square_().sum(0).unbind(-1)
-    return real + imaginary
 
 
 def _holds_data(kspace: Tensor) -> Tensor:
@@ -52,8 +44,8 @@ def find_mask(kspace: Tensor, given: Tensor | None = None) -> Tensor:
     if given is not None:
         return given & grid
     holes = (grid & ~nonzero).sum()
-    if holes == 0:
-        return grid
+    if holes == 0 or holes > nonzero.sum():
+        return nonzero
     # Integer raw data has true zeros, but fewer than it has samples one step from zero.
     parts = torch.view_as_real(kspace[:, nonzero]).abs()
     step = parts[parts > 1e-5 * parts.mean()].min()  # Below that, an FFT's rounding.

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from deepinv_dgec.scan.sampling import relative_energy, signal_peak
+from deepinv_dgec.physics.coils import relative_energy
+from deepinv_dgec.scan.sampling import signal_peak
 
 # A spike has this many times the energy of every neighbour.
 _CONTRAST = 25

@@ -11,6 +11,7 @@ from deepinv_dgec.physics import (
     estimate_noise_covariance,
     estimate_sigma,
 )
+from deepinv_dgec.physics.masks import kspace_radius
 from deepinv_dgec.tensors import fft2c
 
 CLEAN = fft2c(
@@ -63,3 +64,34 @@ def test_an_object_that_fills_the_image_is_not_taken_for_noise():
     kspace = fft2c(birdcage_maps(4, (128, 128))[..., :1, :] * texture) + 1e-3 * NOISE
     assert kspace.std() > 0.1
     assert 1e-3 < estimate_sigma(kspace, FULL) < 2e-3
+
+
+@pytest.mark.parametrize("coils", [2, 4])
+def test_a_clean_scan_with_a_point_mask(coils):
+    mask = PointMaskGenerator((128, 128), 6, center_size=24).step(seed=0)["mask"][0] > 0
+    kspace = (CLEAN + 1e-3 * NOISE)[:, :coils]
+    assert kspace[..., :8, :8].std() > 5e-3
+    assert 0.9e-3 < estimate_sigma(kspace * mask, mask) < 1.5e-3
+
+
+@pytest.mark.parametrize("coils", [1, 4])
+@pytest.mark.parametrize("step", [1, 3])
+def test_apodised_noise_is_read_in_the_passband(coils, step):
+    window = torch.sigmoid((0.85 - kspace_radius(128, 128)) / 0.05)
+    mask = FULL & (torch.arange(128) % step == 0)
+    kspace = (CLEAN + 0.05 * NOISE)[:, :coils] * window * mask
+    assert estimate_sigma(kspace, mask).item() == pytest.approx(0.05, rel=0.25)
+
+
+def test_slices_of_one_noise_level_agree_whatever_they_show():
+    mask = PointMaskGenerator((128, 128), 4, center_size=20).step(seed=0)["mask"][0] > 0
+    kspace = torch.tensor([0, 0.1, 1, 5]).view(4, 1, 1, 1) * CLEAN + 0.01 * NOISE
+    sigma = estimate_sigma(kspace * mask, mask)
+    assert 0.009 < sigma.min() <= sigma.max() < 0.013
+
+
+def test_a_dead_coil_has_no_noise():
+    kspace = (CLEAN + 0.1 * NOISE) * torch.tensor([1, 0, 1, 1]).view(4, 1, 1)
+    variances = estimate_noise_covariance(kspace, FULL)[0].diagonal().real.float()
+    expected = torch.tensor([0.02, 0, 0.02, 0.02])
+    torch.testing.assert_close(variances, expected, rtol=0.2, atol=1e-9)
