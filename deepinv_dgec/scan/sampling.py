@@ -26,10 +26,13 @@ def _holds_data(kspace: Tensor) -> Tensor:
     """The samples that are not zero, nor zero but for the rounding of an FFT."""
     energy = relative_energy(kspace)
     line = energy.amax(0).maximum(energy.amax(1, keepdim=True))
-    data = energy > _ROUNDING[0] ** 2 * energy.mean() + _ROUNDING[1] ** 2 * line
+    rounding = _ROUNDING[0] ** 2 * energy.mean() + _ROUNDING[1] ** 2 * line
+    data, nonzero = energy > rounding, energy > 0
     # Rounding fills whole lines or more. A few samples so small are chance.
-    rounded = (~data & (energy > 0)).sum() >= min(energy.shape) // 2
-    return torch.where(rounded, data, energy > 0)
+    many = (nonzero & ~data).sum() >= min(energy.shape) // 2
+    # It also lies far below the data, where a noise-free simulation fades into it.
+    apart = (energy > 100 * rounding).sum() > 0.95 * data.sum()
+    return torch.where(many & apart, data, nonzero)
 
 
 def find_mask(kspace: Tensor, given: Tensor | None = None) -> Tensor:

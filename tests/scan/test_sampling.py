@@ -97,3 +97,9 @@ def test_padding_beyond_dense_or_regular_sampling_is_cropped():
     for mask in points, every_third:
         assert resolved_size(mask & inside) == (160, 96)
     assert resolved_size(kspace_radius(160, 160) < 0.6) == (96, 96)
+
+
+def test_noise_free_data_that_fades_away_is_all_measured():
+    kspace = torch.exp(-((6 * kspace_radius(64, 64)) ** 2) / 2)[None] + 0j
+    assert (kspace.abs() < 1e-8).sum() > 100
+    assert find_mask(kspace).all()
