@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from deepinv_dgec.cli.messages import plain_warnings
 from deepinv_dgec.cli.options import Axes, Domain, Force, Variable
 from deepinv_dgec.cli.shards import working_device
 
@@ -79,20 +80,21 @@ def train(
         raise ValueError(
             "--levels, --deviation, --depth and --width describe a DnCNN. Choose one with --denoiser."
         )
-    training.train(
-        folder,
-        output,
-        denoiser=poster,
-        steps=steps,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        init=init,
-        hold_out=hold_out or (),
-        seed=seed,
-        device=working_device(device),
-        variable=variable,
-        axes=axes,
-        domain=domain,
-        force=force,
-    )
+    with plain_warnings(folder):
+        training.train(
+            folder,
+            output,
+            denoiser=poster,
+            steps=steps,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            init=init,
+            hold_out=hold_out or (),
+            seed=seed,
+            device=working_device(device),
+            variable=variable,
+            axes=axes,
+            domain=domain,
+            force=force,
+        )
     print(f"Wrote {output}")

@@ -6,6 +6,7 @@ import hashlib
 import io
 import os
 import time
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,6 @@ import torch
 from torch import Tensor
 
 from deepinv_dgec.io.atomic import write_files
-from deepinv_dgec.wording import option
 
 CHECKPOINT_FORMAT = 2
 
@@ -56,7 +56,7 @@ class Checkpoint:
         write_files({self.path: buffer.getvalue()})
         self.saved_at = time.monotonic()
 
-    def restore(self, force: bool) -> int:
+    def restore(self) -> int:
         """Load the file if there is one, and return the number of steps that are done."""
         if not os.path.lexists(self.path):
             return 0
@@ -72,7 +72,7 @@ class Checkpoint:
                 f"{self.path} was written by a newer deepinv-dgec. Upgrade to resume it."
             )
         self._check_settings(settings)
-        self._check_contents(state.get("contents"), force)
+        self._check_contents(state.get("contents"))
         for name, part in self.parts.items():
             part.load_state_dict(state[name])
         return state["step"]
@@ -86,11 +86,12 @@ class Checkpoint:
                     "Repeat its options and images to resume it, or name another output."
                 )
 
-    def _check_contents(self, contents: dict[str, str] | None, force: bool) -> None:
-        if contents is None and not force:
-            raise ValueError(
-                f"{self.path} is of an older format, which does not say which images it was trained on. "
-                f"Pass {option('force', True)} if they are the same, or name another output."
+    def _check_contents(self, contents: dict[str, str] | None) -> None:
+        if contents is None:
+            warnings.warn(
+                f"{self.path} is of format 1, which records only how many images it was trained on. "
+                "That number agrees, so the run resumes on the images that are there now.",
+                stacklevel=1,
             )
         for name, value in (contents or {}).items():
             if value != self.contents.get(name):

@@ -62,7 +62,7 @@ def train(
     :param str variable: the array that holds k-space, as for :func:`~deepinv_dgec.io.open_scan`.
     :param str axes: that array's axes.
     :param str domain: what that array holds. With any of these three, npy and npz files are raw scans too.
-    :param bool force: overrule a refusal that names this option.
+    :param bool force: read a raw file whose refusal names this option.
     :return: the mean gain over the noisy input on the validation files, in dB.
     """
     output = Path(output)
@@ -125,7 +125,7 @@ def train(
         average=average,
         optimiser=optimiser,
     )
-    first = checkpoint.restore(force)
+    first = checkpoint.restore()
     checkpoint.save(first)
 
     def report(step: int) -> float:

@@ -153,14 +153,19 @@ def test_a_run_is_resumed_only_on_what_it_began_with(interrupted, folder, tmp_pa
     assert (tmp_path / "w.checkpoint").read_bytes() == checkpoint
 
 
-def test_a_checkpoint_of_format_1_needs_force(interrupted, tmp_path):
-    state = torch.load(tmp_path / "w.checkpoint") | {"format": 1}
+def test_a_checkpoint_of_format_1_resumes_if_what_it_records_agrees(
+    interrupted, tmp_path
+):
+    state = torch.load(tmp_path / "w.checkpoint") | {"format": 1, "step": 1}
     del state["contents"]
+    state["average"] = {name: 0.5 * value for name, value in state["average"].items()}
     torch.save(state, tmp_path / "w.checkpoint")
-    with pytest.raises(ValueError, match="force=True"):
+    with pytest.raises(ValueError, match="with slices"):
+        interrupted(hold_out=["subject[01]*"])
+    with pytest.warns(UserWarning, match="format 1"):
         interrupted(hold_out=["subject0*"])
-    interrupted(hold_out=["subject0*"], force=True)
-    assert (tmp_path / "w.safetensors").exists()
+    weights = CorrCorr(pretrained=tmp_path / "w.safetensors").backbone.state_dict()
+    torch.testing.assert_close(weights, state["average"])
 
 
 def test_a_file_that_appears_during_training_is_kept(folder, tmp_path, monkeypatch):
