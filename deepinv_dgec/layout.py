@@ -40,11 +40,22 @@ def find_domain(x: np.ndarray) -> Literal["kspace", "image", "flat"] | None:
     magnitude = magnitude[magnitude.any(axis=1)][:, magnitude.any(axis=0)]
     if magnitude.std() < 0.02 * magnitude.mean():
         return "flat"
-    lead = _likeness(x) - _likeness(np.fft.fft2(np.fft.ifftshift(x, (-2, -1))))
-    # Radial data, and data transformed along one axis, lead along one axis only.
-    if lead.prod() <= 0 or abs(lead).min() < 0.12 or abs(lead).mean() < 0.2:
-        return None
-    return "kspace" if lead[0] > 0 else "image"
+    other = np.fft.fft2(np.fft.ifftshift(x, (-2, -1)))
+    lead = _likeness(x) - _likeness(other)
+    found: Literal["kspace", "image"] = "kspace" if lead.sum() > 0 else "image"
+    image, lead = (other, lead) if found == "kspace" else (x, -lead)
+    # Radial and spiral data, and data transformed along one axis, lead along one axis only.
+    if lead.min() > lead.max() / 5 and lead.mean() > 0.2:
+        return found
+    return found if lead.min() > -0.1 and _is_dimmed_image(image) else None
+
+
+def _is_dimmed_image(x: np.ndarray) -> bool:
+    """Whether ``[N, H, W]`` is clearly an image once its brightest tenth, such as a marker, is dimmed."""
+    magnitude = np.hypot.reduce(np.abs(x), axis=0)
+    cap = np.quantile(magnitude[magnitude > 0], 0.9)
+    x = x * (cap / np.maximum(magnitude, cap))
+    return bool((_likeness(np.fft.fft2(x)) - _likeness(x)).min() > 0.4)
 
 
 def _likeness(x: np.ndarray) -> np.ndarray:
@@ -53,7 +64,7 @@ def _likeness(x: np.ndarray) -> np.ndarray:
     K-space falls with every doubling of the distance from its peak. An image falls in a
     step or two, and the cap on each step keeps a bright marker from counting for more.
     """
-    falls, places = [], []
+    falls = []
     for axis in (-2, -1):
         level = np.sqrt(energy_profile(x, axis))
         n, peak = len(level), level.argmax()
@@ -62,10 +73,10 @@ def _likeness(x: np.ndarray) -> np.ndarray:
         level, octave = level[sampled], np.frexp(distance[sampled])[1]
         medians = [np.median(level[octave == o]) for o in np.unique(octave)]
         steps = np.clip(-np.diff(np.log2(medians)), 0, 0.8)
-        falls.append(steps.sum() / max(len(steps), 1))
-        places.append(abs(peak / n - 0.5))
-    # Its peak also lies in the centre or in the corner, and an image's anywhere.
-    return np.array(falls) + 0.17 * (max(places) < 0.07 or min(places) > 0.43)
+        # Its peak also lies in the centre or at an end, and an image's anywhere.
+        placed = not 0.07 <= abs(peak / n - 0.5) <= 0.43
+        falls.append(steps.sum() / max(len(steps), 1) + 0.17 * placed)
+    return np.array(falls)
 
 
 def shifted_axes(kspace: np.ndarray) -> tuple[int, ...]:

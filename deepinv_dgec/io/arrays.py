@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from deepinv_dgec.io.averages import merge_averages
-from deepinv_dgec.io.axes import check_axes, check_coils, guess_axes, unclear_coils
+from deepinv_dgec.io.axes import check_axes, check_coils, guess_axes
 from deepinv_dgec.io.domain import to_centred_kspace
 from deepinv_dgec.io.limits import MAX_SCAN, check_size
 from deepinv_dgec.io.raw import RawScan
@@ -108,12 +108,10 @@ def to_scan(
 
     scan = RawScan(format, shape, read, read_calibration=layout.read_calibration)
     if layout.axes is None:
-        check_coils(read(shape[0] // 2)[0], given, array)
         scan.notes.append(f"took {array} as {option('axes', given)}")
-    domain = to_centred_kspace(scan, layout.domain, outer == "z", layout.published)
-    # Calgary-Campinas stores its single-coil slices so, with nothing to mark them.
-    if not layout.axes and given == "cxyr" and domain == "corner":
-        raise unclear_coils(array, given)
+    to_centred_kspace(scan, layout.domain, outer == "z", layout.published)
+    if layout.axes is None:
+        check_coils(scan.read(shape[0] // 2)[0], given, array)
     return split_readout(scan, stack) if outer == "z" else scan
 
 
@@ -121,9 +119,12 @@ def _arrange(part: np.ndarray, axes: str, shape: tuple[int, ...]) -> np.ndarray:
     """Bring one slice into the order ``[averages, frames, coils, H, W]``."""
     order = sorted(range(len(axes)), key=lambda axis: "_sratcxy".index(axes[axis]))
     part = part.transpose(order).reshape(2 if "r" in axes else 1, -1, *shape)
-    if not np.isfinite(part).all():
+    with np.errstate(over="ignore", invalid="ignore"):
+        kspace = part[0] + np.complex64(1j) * part[1] if "r" in axes else part[0]
+        kspace = np.ascontiguousarray(kspace, np.complex64)
+    if not np.isfinite(kspace).all():
         raise ValueError(
-            "holds NaN or infinite samples; set unmeasured samples to zero"
+            "holds NaN or infinite samples, or some above 3e38; set unmeasured samples "
+            "to zero, and scale large ones down"
         )
-    kspace = part[0] + np.complex64(1j) * part[1] if "r" in axes else part[0]
-    return np.ascontiguousarray(kspace, np.complex64)
+    return kspace

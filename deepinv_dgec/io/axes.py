@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import combinations, permutations
+from itertools import combinations, permutations, product
 
 import numpy as np
 
+from deepinv_dgec.io.averages import merge_averages
 from deepinv_dgec.io.domain import guess_domain
+from deepinv_dgec.io.fourier import crop, pad, to_image
 from deepinv_dgec.io.stored import StoredArray
+from deepinv_dgec.io.volumes import has_gaps
 from deepinv_dgec.layout import peaks_in_middle
 from deepinv_dgec.wording import option
 
@@ -20,6 +24,8 @@ _LEGEND = (
 )
 #: Most entries of an axis that is taken for coils without being told.
 _MOST_COILS = 128
+#: The side of the centre of k-space by which coils are told from slices.
+_PROBE = 48
 
 
 def check_axes(axes: str, array: StoredArray) -> str:
@@ -80,10 +86,8 @@ def guess_axes(array: StoredArray) -> str:
         raise unclear(array, "has no clear image plane", readings(_planes(array, free)))
     if third := [axis for axis in peaked if axis not in plane]:
         space = sorted([*plane, third[-1]])
-        readouts = [axis for axis in space if _is_gapless(array, axis)]
-        volumes = [[x, *(axis for axis in space if axis != x)] for x in readouts]
         why = "may be 3-D k-space, whose readout must be x"
-        raise unclear(array, why, readings([*volumes, plane]))
+        raise unclear(array, why, readings([*_volumes(array, space), plane]))
     if len(pairs) > 1:
         why = "may have real and imaginary parts on either axis of 2"
         raise unclear(array, why, readings([plane]))
@@ -99,7 +103,7 @@ def guess_axes(array: StoredArray) -> str:
 
 
 def check_coils(kspace: np.ndarray, axes: str, array: StoredArray) -> None:
-    """Refuse a guess whose coils ``[coils, H, W]`` do not behave as coils."""
+    """Refuse a guess whose k-space ``[coils, H, W]`` does not behave as that of coils."""
     coils = kspace[kspace.any(axis=(1, 2))]
     if len(coils) < 2:
         return
@@ -109,18 +113,76 @@ def check_coils(kspace: np.ndarray, axes: str, array: StoredArray) -> None:
     # The margin is for integer data, where some samples are truly zero.
     if sampled[:, sampled.any(axis=0)].mean() < 0.8:
         why = f"is not sampled alike along its axis of {len(kspace)}, so that cannot be coils"
-        raise unclear(array, why, [axes.replace("c", letter) for letter in "tsa"])
+        letters = "ts"
+        with suppress(ValueError):
+            merge_averages(kspace[:, None], force=False)
+            letters += "a"
+        readings = [axes.replace("c", letter) for letter in letters]
+        raise unclear(array, why, readings + _as_partitions(array, axes))
     # Frames and thin slices are much alike, in phase too. So are a body coil's two channels.
     alike = len(coils) > 2 and np.linalg.norm(coils.mean(axis=0)) > 0.97
-    if alike or len(coils) > _MOST_COILS:
+    if alike or len(coils) > _MOST_COILS or not _show_one_object(kspace):
         raise unclear_coils(array, axes)
+
+
+def _show_one_object(kspace: np.ndarray) -> bool:
+    """Whether each pixel's detail is shared among the channels as its brightness is.
+
+    That holds for one object under smooth coil maps, and not for slices or frames.
+    """
+    held = kspace.any(axis=0)
+    sizes = product(*(range(2, min(n, _PROBE) + 1, 2) for n in held.shape))
+    whole = (size for size in sizes if crop(held, size).mean() > 0.97)
+    size = max(whole, key=math.prod, default=(1, 1))
+    if min(size) < 6:  # Too little centre to tell, or to estimate coil maps from.
+        return True
+    kspace = kspace / np.abs(kspace).max()
+    u, v = np.ix_(*(np.arange(n) - n // 2 for n in size))
+    smooth = np.cos(np.pi * u / (size[0] + 1)) * np.cos(np.pi * v / (size[1] + 1))
+    sharp = smooth * (u**2 + v**2)
+    image, detail = (
+        to_image(pad(crop(kspace, size) * weights, (_PROBE, _PROBE))).reshape(
+            len(kspace), -1
+        )
+        for weights in (smooth, sharp)
+    )
+    brightness = np.square(np.abs(image)).sum(axis=0)
+    covariance = (detail * brightness) @ detail.conj().T
+    total = covariance.trace().real
+    shared = np.square(np.abs((image.conj() * detail).sum(axis=0))).sum()
+    # Most of k-space is dim, so its typical sample is noise, which no channels share.
+    noise = np.median(np.square(np.abs(kspace[:, held])).sum(axis=0))
+    noise *= np.square(sharp).sum() * brightness.mean() * (1 - 1 / len(kspace))
+    # A wrapped field of view leaves a tenth unexplained. Channels that hardly differ must
+    # leave less, and a small centre, which blurs the maps, may leave more.
+    unlike = total - np.linalg.eigvalsh(covariance)[-1]
+    limit = min(0.15 * total, 0.02 * total + unlike / 2)
+    return bool(total - shared - noise <= limit * max(40 / math.prod(size) ** 0.5, 1))
 
 
 def unclear_coils(array: StoredArray, axes: str) -> ValueError:
     """The refusal of an array whose axis ``c`` may as well hold slices or frames."""
     known = {axis: letter for axis, letter in enumerate(axes) if letter in "xyr"}
     why = "may hold slices or frames where coils usually are"
-    return unclear(array, why, _spellings(range(len(axes)), known))
+    return unclear(
+        array, why, _spellings(range(len(axes)), known) + _as_partitions(array, axes)
+    )
+
+
+def _as_partitions(array: StoredArray, axes: str) -> list[str]:
+    """The readings of the axis ``c`` as the third of 3-D k-space, if it is brightest in its middle."""
+    array = array.arranged([axis for axis, n in enumerate(array.shape) if n > 1])
+    energy = np.square(np.abs(_cut(array, [axes.index("c")], 4))).sum(axis=0)
+    if len(energy) < 4 or abs(energy.argmax() - len(energy) // 2) > 1:
+        return []
+    parts = {axis: "r" for axis, letter in enumerate(axes) if letter == "r"}
+    return [
+        spelling
+        for space in _volumes(array, sorted(map(axes.index, "cxy")))
+        for spelling in _spellings(
+            range(len(axes)), parts | dict(zip(space, "xyz", strict=True))
+        )
+    ]
 
 
 def check_partitions(axes: str, array: StoredArray) -> None:
@@ -164,10 +226,10 @@ def _planes(array: StoredArray, free: Sequence[int]) -> list[tuple[int, int]]:
     return [p for p in found if found[p] != "image"] or list(found) or planes
 
 
-def _is_gapless(array: StoredArray, axis: int) -> bool:
-    """Whether the line through the middle along an axis is whole, as a readout is."""
-    held = np.flatnonzero(_cut(array, [axis], 0).any(axis=0))
-    return bool(len(held) and len(held) > 0.8 * np.ptp(held))
+def _volumes(array: StoredArray, space: Sequence[int]) -> list[list[int]]:
+    """The orders of three axes whose first has no gaps, as a readout is."""
+    whole = (x for x in space if not has_gaps(_cut(array, [x], 8) != 0))
+    return [[x, *(axis for axis in space if axis != x)] for x in whole]
 
 
 def _cut(array: StoredArray, axes: Sequence[int], reach: int) -> np.ndarray:

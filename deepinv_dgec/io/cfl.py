@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from deepinv_dgec.io.atomic import atomic_path
+from deepinv_dgec.io.atomic import write_files
 from deepinv_dgec.io.stored import Index, StoredArray
 from deepinv_dgec.wording import option
 
@@ -81,10 +81,14 @@ def axes(shape: Sequence[int]) -> str:
 
 
 def write(path: Path, array: np.ndarray, dims: Sequence[int]) -> None:
-    """Write a pair, with the axes of ``array`` on BART's dimensions ``dims``."""
-    shape = np.ones(16, int)
-    shape[list(dims)] = array.shape
+    """Write the files of :func:`encode`."""
+    write_files(encode(path, array, dims))
+
+
+def encode(path: Path, array: np.ndarray, dims: Sequence[int]) -> dict[Path, bytes]:
+    """A pair and its contents, with the axes of ``array`` on BART's dimensions ``dims``."""
+    sizes = dict(zip(dims, array.shape, strict=True))
+    line = " ".join(str(sizes.get(dim, 1)) for dim in range(16))
+    samples = array.transpose(np.argsort(dims)).astype("<c8", copy=False)
     data, header = pair(path)
-    with atomic_path(data) as new_data, atomic_path(header) as new_header:
-        array.transpose(np.argsort(dims)).T.astype("<c8").tofile(new_data)
-        new_header.write_bytes(f"# Dimensions\n{' '.join(map(str, shape))}\n".encode())
+    return {data: samples.tobytes("F"), header: f"# Dimensions\n{line}\n".encode()}

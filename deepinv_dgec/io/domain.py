@@ -20,7 +20,7 @@ DOMAINS = {
 
 def to_centred_kspace(
     scan: RawScan, domain: str | None, volume: bool, presumed: bool = False
-) -> str:
+) -> None:
     r"""
     Make a scan read centred k-space, whatever its array holds.
 
@@ -28,12 +28,11 @@ def to_centred_kspace(
     :param str domain: one of :data:`DOMAINS`, or ``None`` to infer it from the data.
     :param bool volume: whether the slices are the partitions of a 3-D scan.
     :param bool presumed: take it as k-space, and do not refuse it, where that is unclear.
-    :return: the domain.
     """
     if domain not in (None, *DOMAINS):
         raise ValueError(f"unknown domain '{domain}'; use one of {', '.join(DOMAINS)}")
     if domain == "kspace":
-        return domain
+        return
     read, slices = scan.read, scan.shape[0]
     middle_first = sorted(range(slices), key=lambda index: abs(index - slices // 2))
     probe = next((k for k in map(read, middle_first) if k.any()), None)
@@ -64,7 +63,6 @@ def to_centred_kspace(
     scan.read, scan.from_images = read_kspace, domain == "image"
     if domain != "kspace":
         scan.notes.append(f"took it as {DOMAINS[domain]} ({option('domain', domain)})")
-    return domain
 
 
 def is_split(kspace: np.ndarray) -> bool:
@@ -84,8 +82,9 @@ def guess_domain(probe: np.ndarray, presumed: bool = False) -> str:
     if found is None:
         likely = "corner" if len(shifted) == 2 else "kspace"
         raise ValueError(
-            "its array is not clearly Cartesian k-space or coil images, and radial or "
-            f"spiral data is not supported; check {option('axes')}, or say what it is with "
+            "its array is not clearly Cartesian k-space or coil images, and radial or spiral "
+            "data is not supported, nor data transformed along one axis only; check "
+            f"{option('axes')}, or say what it is with "
             f"{option('domain', likely)} or {option('domain', 'image')}"
         )
     if len(shifted) == 2:

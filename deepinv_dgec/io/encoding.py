@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
@@ -47,7 +48,11 @@ class Encoding:
     @property
     def from_ge(self) -> bool:
         """Whether the scanner is GE's, whose converters have habits of their own."""
-        return self.vendor.startswith("ge")
+        return bool(
+            re.match(
+                r"ge(?![a-z])|ge(ms|hc|health|medical|neral.?electric)", self.vendor
+            )
+        )
 
     @property
     def middle(self) -> list[int]:

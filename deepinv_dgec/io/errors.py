@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from deepinv_dgec.io.atomic import WriteError
 from deepinv_dgec.wording import option
 
 
@@ -17,7 +18,7 @@ def parsing(kind: str) -> Iterator[None]:
     """
     try:
         yield
-    except (FileNotFoundError, PermissionError, MemoryError):
+    except (FileNotFoundError, PermissionError, MemoryError, WriteError):
         raise
     except Exception as error:
         raise ValueError(

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import shutil
-import tempfile
 import zipfile
 from contextlib import ExitStack
 from functools import cache
@@ -14,6 +12,7 @@ from typing import IO
 import numpy as np
 
 from deepinv_dgec.io.errors import parsing
+from deepinv_dgec.io.scratch import spill
 from deepinv_dgec.io.stored import Index, StoredArray
 
 
@@ -61,12 +60,8 @@ def _member(
 
     @cache
     def unpacked() -> IO[bytes]:
-        # It has no name, so not even a killed process leaves it behind.
-        copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         with file.open(member) as stream:
-            shutil.copyfileobj(stream, copy)
-        copy.flush()
-        return copy
+            return spill(iter(lambda: stream.read(2**16), b""), stack)
 
     def read(index: Index) -> np.ndarray:
         mapped = np.memmap(

@@ -151,7 +151,10 @@ def _check_samples(frames: np.ndarray, force: bool) -> None:
         raise ValueError("holds NaN or infinite samples; convert or copy it again")
     if frames[0].any():
         frames = frames / np.abs(frames).max()
-        energy = np.square(np.abs(frames[0])).sum(axis=(0, 1))
+        energy = np.square(np.abs(frames[0])).sum(axis=0)
+        # Away from the echo's peak, a noisy scan's lines are all alike.
+        echo = np.argsort(energy.sum(axis=1))[-max(len(energy) // 8, 1) :]
+        energy = energy[echo].sum(axis=0)
         lines = np.flatnonzero(energy)
         contradictions.check_directions(list(frames), force)
         contradictions.check_encoded(frames[0], force)

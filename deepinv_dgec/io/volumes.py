@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
+from typing import IO
 
-import h5py
 import numpy as np
 
 from deepinv_dgec.io.fourier import crop, to_image
 from deepinv_dgec.io.geometry import Geometry
 from deepinv_dgec.io.raw import RawScan
+from deepinv_dgec.io.scratch import spill
 from deepinv_dgec.wording import option
 
 
@@ -32,21 +32,24 @@ def split_readout(scan: RawScan, stack: ExitStack, depth: int | None = None) -> 
     partitions, frames, coils, samples, lines = scan.shape
     slices, height = scan.image_size or (samples, lines)
 
-    def transposed(read: Callable[[int], np.ndarray]) -> Callable[[int], np.ndarray]:
-        @cache
-        def store() -> h5py.Dataset:
-            file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            group = stack.enter_context(h5py.File(file, "w"))
-            for index in range(partitions):
-                kspace = read(index)
-                _check_readout(kspace)
-                plane = crop(to_image(kspace, [-2]), [slices, lines])
-                plane = np.moveaxis(plane, -2, 0)
-                shape = (partitions, *plane.shape)
-                group.require_dataset("k", shape, np.complex64)[index] = plane
-            return group["k"]
+    def plane(kspace: np.ndarray) -> bytes:
+        _check_readout(kspace)
+        hybrid = crop(to_image(kspace, [-2]), [slices, lines])
+        return np.moveaxis(hybrid, -2, 0).astype(np.complex64, copy=False).tobytes()
 
-        return lambda index: np.moveaxis(store()[:, index], 0, -1).copy()
+    def transposed(
+        read: Callable[[int], np.ndarray], *channels: int
+    ) -> Callable[[int], np.ndarray]:
+        @cache
+        def store() -> IO[bytes]:
+            return spill((plane(read(index)) for index in range(partitions)), stack)
+
+        def read_slice(index: int) -> np.ndarray:
+            shape = (partitions, slices, *channels, lines)
+            mapped = np.memmap(store(), np.complex64, "r", shape=shape)
+            return np.array(np.moveaxis(mapped[:, index], 0, -1), order="C")
+
+        return read_slice
 
     geometry = scan.geometry
     if geometry is not None:
@@ -54,8 +57,9 @@ def split_readout(scan: RawScan, stack: ExitStack, depth: int | None = None) -> 
     return replace(
         scan,
         shape=(slices, frames, coils, lines, partitions),
-        read=transposed(scan.read),
-        read_calibration=scan.read_calibration and transposed(scan.read_calibration),
+        read=transposed(scan.read, frames, coils),
+        read_calibration=scan.read_calibration
+        and transposed(scan.read_calibration, coils),
         notes=[*scan.notes, "3-D, cut into slices along the readout"],
         image_size=(height, depth or partitions),
         geometry=geometry,
@@ -72,13 +76,17 @@ def _turned(geometry: Geometry, slices: int) -> Geometry:
     return turned
 
 
-def _check_readout(kspace: np.ndarray) -> None:
-    """Refuse gaps inside the readouts, which would alias one slice into another."""
-    sampled = np.swapaxes(kspace.any(axis=-3), -2, -1)
+def has_gaps(sampled: np.ndarray) -> bool:
+    """Whether lines ``[..., n]`` skip samples between their first and last, as no readout does."""
     spanned = np.maximum.accumulate(sampled, -1) & np.flip(
         np.maximum.accumulate(np.flip(sampled, -1), -1), -1
     )
-    if sampled.sum() < 0.8 * spanned.sum():
+    return bool(sampled.sum() < 0.8 * spanned.sum())
+
+
+def _check_readout(kspace: np.ndarray) -> None:
+    """Refuse gaps inside the readouts, which would alias one slice into another."""
+    if has_gaps(np.swapaxes(kspace.any(axis=-3), -2, -1)):
         raise ValueError(
             "this 3-D k-space is undersampled along its readout, x; with "
             f"{option('axes')}, put x on the fully sampled axis"

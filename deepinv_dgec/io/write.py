@@ -60,7 +60,7 @@ def encode_images(
     check_output(path)
     kind = extension(path)
     if kind == ".cfl":
-        return dict(zip(cfl.pair(path), _bart_pair(images, bart_dims), strict=True))
+        return cfl.encode(path, images, bart_dims)
     stack = images[:, 0] if images.shape[1] == 1 else images
     buffer = io.BytesIO()
     if kind == ".npy":
@@ -73,11 +73,3 @@ def encode_images(
     else:
         nifti.write(buffer, stack, geometry, compress=kind == ".nii.gz")
     return {path: buffer.getvalue()}
-
-
-def _bart_pair(array: np.ndarray, dims: tuple[int, ...]) -> tuple[bytes, bytes]:
-    """The samples and the header, with the axes of ``array`` on BART's dimensions ``dims``."""
-    sizes = dict(zip(dims, array.shape, strict=True))
-    header = " ".join(str(sizes.get(dim, 1)) for dim in range(16))
-    samples = array.transpose(np.argsort(dims)).astype("<c8", copy=False)
-    return samples.tobytes("F"), f"# Dimensions\n{header}\n".encode()

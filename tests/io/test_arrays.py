@@ -175,6 +175,7 @@ def test_unclear_arrays_are_refused_with_the_option_that_settles_them(
         (np.abs(k), "is real"),
         (0 * k, "zeros"),
         (k * np.where(np.arange(24) == 3, np.nan, 1), "NaN"),
+        (k.astype(complex) * 1e42, "scale large ones down"),
         (k[0, 0], "two axes"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -218,6 +219,19 @@ def test_volumes_are_cut_along_the_readout(tmp_path, npy, make_kspace, read_scan
         )
     with pytest.raises(ValueError, match="undersampled along its readout"):
         read_scan(npy(volume), axes="xcyz")
+
+
+@pytest.mark.parametrize("undersampled", [False, True])
+def test_a_thin_slab_is_offered_as_a_volume(npy, make_kspace, undersampled, read_scan):
+    volume = to_kspace(
+        unlike_slices(make_kspace, 4) * (-1j) ** np.arange(4)[:, None, None], [0]
+    )
+    if undersampled:
+        volume *= (np.arange(4)[:, None, None] + np.arange(48)) % 2 == 0
+    with pytest.raises(ValueError, match='axes="yxz"'):
+        read_scan(npy(volume))
+    expected = to_image(volume, [1]).swapaxes(0, 1)
+    assert_allclose(read_scan(npy(volume), axes="yxz")[:, 0, 0], expected, atol=1e-4)
 
 
 def test_bart_dimensions(tmp_path, make_kspace, read_scan):
@@ -299,11 +313,60 @@ def test_alternating_signs(npy, make_kspace, size, read_scan):
         read_scan(npy(kspace * (-1) ** np.arange(size[1])))
 
 
+def unlike_slices(make_kspace, count):
+    image = to_image(make_kspace(1, 64, 48)[0])
+    return to_kspace(
+        np.stack([np.roll(image, (2 * i, -i), (0, 1)) * 1j**i for i in range(count)])
+    )
+
+
+@pytest.mark.parametrize("count", [2, 3, 8])
+@pytest.mark.parametrize("undersampled", [False, True])
+def test_unlike_slices_are_told_from_coils(
+    npy, make_kspace, count, undersampled, read_scan
+):
+    lines = np.arange(48)
+    mask = (lines % 3 == 0) | (abs(lines - 23.5) < 8) | (not undersampled)
+    slices = unlike_slices(make_kspace, count) * mask
+    for array, axes in (slices, "sxy"), (np.moveaxis(slices, 0, -1), "xys"):
+        with pytest.raises(ValueError, match=f'axes="{axes}"'):
+            read_scan(npy(array))
+        assert_array_equal(read_scan(npy(array), axes=axes)[:, 0, 0], slices)
+    for noise in 1e-3, 0.2:
+        coils = make_kspace(count, 64, 48, noise) * mask
+        assert_array_equal(read_scan(npy(coils))[0, 0], coils)
+
+
+@pytest.mark.parametrize("gain", [1, 20, 40])
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_transform_along_one_axis_is_refused(npy, make_kspace, axis, gain, read_scan):
+    images = to_image(make_kspace(4, 96, 96))
+    images[:, 23:25, 47:49] *= gain
+    with pytest.raises(ValueError, match="transformed along one axis"):
+        read_scan(npy(to_kspace(images, [axis])))
+
+
+@pytest.mark.parametrize("name", ["k.npy", "k.npz"])
+def test_a_failed_temporary_copy_names_its_remedy(
+    tmp_path, make_kspace, name, read_scan
+):
+    resource = pytest.importorskip("resource")
+    planes = np.hanning(11)[1:-1, None, None, None] * make_kspace()
+    SAVERS[name](tmp_path / name, to_kspace(planes, [0]))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match=r"temporary copy.*File too large.*TMPDIR"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+        try:
+            read_scan(tmp_path / name, axes="xcyz")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
 def test_what_may_be_slices_is_not_taken_for_coils(
     tmp_path, npy, make_kspace, read_scan
 ):
     frames = make_kspace(1) * np.linspace(1, 0.5, 6)[:, None, None]
-    corner = np.fft.ifftshift(make_kspace(6), (1, 2))
+    corner = np.fft.ifftshift(unlike_slices(make_kspace, 6), (1, 2))
     for array, axes in (
         (frames, "sxy"),
         (np.stack([corner.real, corner.imag], -1), "sxyr"),

@@ -153,6 +153,21 @@ def test_ge_chopping_and_reference_echoes(k, plain, lines, read, chop):
     assert_array_equal(read(header, readouts)[0, 0], k)
 
 
+def test_only_ge_loses_the_lines_past_its_limit(k, plain, lines, read):
+    header = inside(plain, "ismrmrdHeader", GE.replace("GE Medical", "Generic"))
+    with pytest.raises(ValueError, match="past the header's limit"):
+        read(header, lines(k) + lines(k, range(30, 34), first=-34))
+
+
+def test_a_wrong_centre_shows_in_a_noisy_scan(make_kspace, ismrmrd_header, lines, read):
+    noisy = make_kspace(8, 64, 64, noise=0.25)
+    readouts = lines(noisy, range(16, 64), first=16)
+    right, wrong = (ismrmrd_header((64, 64, 1), centre=c, last=47) for c in (16, 32))
+    assert_array_equal(read(right, readouts)[0, 0, ..., 16:], noisy[..., 16:])
+    with pytest.raises(ValueError, match="centre line is wrong"):
+        read(wrong, readouts)
+
+
 def test_ge_partitions_in_the_slice_counter(make_kspace, ismrmrd_header, lines, read):
     planes = np.hanning(18)[1:-1, None, None, None] * make_kspace(2, 16, 12)
     volume = to_kspace(planes, [0]).swapaxes(0, 1)
