@@ -64,7 +64,7 @@ def _likeness(x: np.ndarray) -> np.ndarray:
     K-space falls with every doubling of the distance from its peak. An image falls in a
     step or two, and the cap on each step keeps a bright marker from counting for more.
     """
-    falls = []
+    falls, placed = [], []
     for axis in (-2, -1):
         level = np.sqrt(energy_profile(x, axis))
         n, peak = len(level), level.argmax()
@@ -73,10 +73,12 @@ def _likeness(x: np.ndarray) -> np.ndarray:
         level, octave = level[sampled], np.frexp(distance[sampled])[1]
         medians = [np.median(level[octave == o]) for o in np.unique(octave)]
         steps = np.clip(-np.diff(np.log2(medians)), 0, 0.8)
-        # Its peak also lies in the centre or at an end, and an image's anywhere.
-        placed = not 0.07 <= abs(peak / n - 0.5) <= 0.43
-        falls.append(steps.sum() / max(len(steps), 1) + 0.17 * placed)
-    return np.array(falls)
+        falls.append(steps.sum() / max(len(steps), 1))
+        placed.append(not 0.07 <= abs(peak / n - 0.5) <= 0.43)
+    # Its peak also lies in the centre or at an end, and an image's anywhere. But across a
+    # thin slab the image peaks in the centre too, so there the other axis must agree.
+    thin = np.less(x.shape[-2:], 24)
+    return np.array(falls) + 0.17 * np.where(thin, all(placed), placed)
 
 
 def shifted_axes(kspace: np.ndarray) -> tuple[int, ...]:

@@ -130,7 +130,7 @@ def _show_one_object(kspace: np.ndarray) -> bool:
 
     That holds for one object under smooth coil maps, and not for slices or frames.
     """
-    held = kspace.any(axis=0)
+    held = np.asarray(kspace.any(axis=0))
     sizes = product(*(range(2, min(n, _PROBE) + 1, 2) for n in held.shape))
     whole = (size for size in sizes if crop(held, size).mean() > 0.97)
     size = max(whole, key=math.prod, default=(1, 1))
