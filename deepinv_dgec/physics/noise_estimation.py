@@ -34,8 +34,10 @@ _PREDICTING_COILS = 4, 12
 _OUTER = 0.7
 # Apodisation does little within these radii. One coil takes the wider, which holds less signal.
 _PASSBAND, _WIDE_PASSBAND = 0.45, 0.6
-# The amplitude of anatomy falls with a power of the radius between these two.
-_FLAT, _STEEP = 0.4, 3.5
+# The amplitude of anatomy falls faster than the radius to this power.
+_FLAT = 0.4
+# A window falls faster than these powers into the outermost ring, and into the one before.
+_STEEP = 3.5, 2.2
 # An edge this many times quieter than the passband's noise is apodised.
 _APODISED = 2.5
 
@@ -166,10 +168,9 @@ def _is_flat(rings: Sequence[_Ring]) -> bool:
 
 
 def _is_steep(rings: Sequence[_Ring]) -> bool:
-    return any(
-        outer.radius > _OUTER and _slope(outer, inner) > _STEEP
-        for outer, inner in pairwise(rings)
-    )
+    """Whether the level falls ever faster up to the very edge, where noise would hold it up."""
+    slopes = [_slope(*pair) for pair in pairwise(rings[:3])]
+    return len(slopes) == 2 and slopes[0] > _STEEP[0] and slopes[1] > _STEEP[1]
 
 
 def bound_noise(kspace: Tensor, mask: Tensor) -> NoiseBound:
@@ -179,7 +180,7 @@ def bound_noise(kspace: Tensor, mask: Tensor) -> NoiseBound:
     if not measured.any():
         return NoiseBound(sample_covariance(torch.zeros_like(kspace[:, 0])), False)
     bounds: list[_Ring] = []
-    steep, passband = False, _PASSBAND if len(kspace) > 1 else _WIDE_PASSBAND
+    passband = _PASSBAND if len(kspace) > 1 else _WIDE_PASSBAND
     for profile in _Rings(kspace, measured).profiles():
         seen: list[_Ring] = []
         for ring in profile:
@@ -189,14 +190,14 @@ def bound_noise(kspace: Tensor, mask: Tensor) -> NoiseBound:
             if ring.radius < passband and len(seen) > 2:
                 break
         bounds += seen
-        steep |= _is_steep(seen)
     if not bounds:
         return NoiseBound(sample_covariance(kspace[:, measured]), False)
     # The level falls to the very edge, which is signal or is apodised. Several coils predict
-    # signal so well that they can tell. With one, only too steep a fall gives it away.
+    # signal so well that they can tell. With one, only too steep a fall of the plain
+    # samples, which came last, gives it away.
     least = min(bounds)
     passed = min((ring for ring in bounds if ring.radius < passband), default=least)
-    if (steep or len(kspace) > 1) and passed.level > _APODISED * least.level:
+    if (len(kspace) > 1 or _is_steep(seen)) and passed.level > _APODISED * least.level:
         return NoiseBound(passed.covariance, True)
     return NoiseBound(least.covariance, False)
 

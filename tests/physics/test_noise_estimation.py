@@ -95,3 +95,9 @@ def test_a_dead_coil_has_no_noise():
     variances = estimate_noise_covariance(kspace, FULL)[0].diagonal().real.float()
     expected = torch.tensor([0.02, 0, 0.02, 0.02])
     torch.testing.assert_close(variances, expected, rtol=0.2, atol=1e-9)
+
+
+def test_a_smooth_image_with_white_noise_is_not_taken_for_apodised():
+    window = torch.sigmoid((0.7 - kspace_radius(128, 128)) / 0.04)
+    kspace = 0.03 * NOISE[:, 1:2] * window + 1e-3 * NOISE[:, :1]
+    assert estimate_sigma(kspace, FULL).item() == pytest.approx(1e-3, rel=0.1)
