@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import one_hot, pad
+
+from deepinv_dgec import haar
+from deepinv_dgec.tensors import constant
 
 MAX_LEVELS = 10
 
@@ -84,7 +87,7 @@ class WaveletTransform:
 
     def analyse(self, x: Tensor) -> Tensor:
         r"""Return the packed coefficients :math:`\Psi x`."""
-        return self.pack(self.decompose(x))
+        return self.pack_levels(self.pyramid(x))
 
     def synthesise(
         self, coefficients: Tensor, img_size: Sequence[int] | None = None
@@ -95,12 +98,14 @@ class WaveletTransform:
 
     def decompose(self, x: Tensor) -> list[Tensor]:
         """Return the subbands of an image as a list."""
-        approximation = self.pad(x)
-        subbands: list[Tensor] = []
-        for _ in range(self.levels):
-            approximation, *details = self.split(approximation)
-            subbands = details + subbands
-        return [approximation, *subbands]
+        return self.subbands(self.analyse(x))
+
+    def pyramid(self, x: Tensor) -> list[Tensor]:
+        """Return the four bands of :meth:`split` at each level, from fine to coarse, each as ``[...,4,h,w]``."""
+        levels = [self._split_stacked(self.pad(x))]
+        while len(levels) < self.levels:
+            levels.append(self._split_stacked(levels[-1][..., 0, :, :]))
+        return levels
 
     def recompose(self, subbands: Sequence[Tensor]) -> Tensor:
         """Invert :meth:`decompose`, keeping the padding."""
@@ -111,9 +116,9 @@ class WaveletTransform:
 
     def split(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """One level: the approximation and the horizontal, vertical and diagonal details."""
-        low, high = self._split_axis(x, -2)
-        approximation, vertical = self._split_axis(low, -1)
-        horizontal, diagonal = self._split_axis(high, -1)
+        approximation, horizontal, vertical, diagonal = self._split_stacked(x).unbind(
+            -3
+        )
         return approximation, horizontal, vertical, diagonal
 
     def merge(
@@ -124,17 +129,16 @@ class WaveletTransform:
         diagonal: Tensor,
     ) -> Tensor:
         """Invert :meth:`split`."""
+        if self.wavelet == "haar":
+            bands = approximation, horizontal, vertical, diagonal
+            return haar.merge(torch.stack(bands, -3))
         low = self._merge_axis(approximation, vertical, -1)
         high = self._merge_axis(horizontal, diagonal, -1)
         return self._merge_axis(low, high, -2)
 
     def subbands(self, coefficients: Tensor) -> list[Tensor]:
         """Return views of the subbands of packed coefficients."""
-        if self.padded_size(coefficients.shape) != coefficients.shape[-2:]:
-            raise ValueError(
-                f"Coefficients of {self.levels} levels have sides that {2**self.levels} divides, "
-                f"got {tuple(coefficients.shape[-2:])}."
-            )
+        self._check(coefficients)
         views: list[Tensor] = []
         for _ in range(self.levels):
             top, bottom = coefficients.chunk(2, -2)
@@ -152,23 +156,50 @@ class WaveletTransform:
             packed = torch.cat([top, torch.cat([horizontal, diagonal], -1)], -2)
         return packed
 
+    def pack_levels(self, levels: Sequence[Tensor]) -> Tensor:
+        """Pack a :meth:`pyramid`. Each level replaces the approximation of the one before."""
+        *leading, _, height, width = levels[0].shape
+        packed = levels[0].new_empty(*leading, 2 * height, 2 * width)
+        for bands in levels:
+            height, width = bands.shape[-2:]
+            corner = packed[..., : 2 * height, : 2 * width]
+            quadrants = corner.unflatten(-1, (2, width)).unflatten(-3, (2, height))
+            quadrants.copy_(bands.unflatten(-3, (2, 2)).movedim(-4, -2))
+        return packed
+
     def subband_mean(self, coefficients: Tensor) -> Tensor:
         """Average ``[...,H,W]`` over each subband, giving ``[...,n_subbands]``."""
-        return torch.stack([c.mean((-2, -1)) for c in self.subbands(coefficients)], -1)
+        self._check(coefficients)
+        side, (height, width) = 2**self.levels, coefficients.shape[-2:]
+        cells = coefficients.unflatten(-1, (side, -1)).unflatten(-3, (side, -1))
+        sums = cells.sum((-3, -1)).flatten(-2)[..., None, :]
+        shares = _shares(self.levels, height * width, sums.real.dtype, sums.device)
+        return (sums * shares).sum(-1)
 
     def expand(self, values: Tensor, img_size: Sequence[int]) -> Tensor:
         """Give each coefficient its subband's entry of ``values``, ``[...,n_subbands]``."""
         height, width = self.padded_size(img_size)
-        return self.pack(
-            [
-                value[..., None, None].expand(
-                    *value.shape, height >> level, width >> level
-                )
-                for value, level in zip(
-                    values.unbind(-1), self.subband_levels(), strict=True
-                )
-            ]
-        )
+        rows = values[..., _labels(self.levels, values.device, width)][..., None, :]
+        rows = rows.expand(*rows.shape[:-2], height >> self.levels, width)
+        return rows.contiguous().flatten(-3, -2)
+
+    def scaling(
+        self, weights: Tensor, img_size: Sequence[int]
+    ) -> Callable[[Tensor], Tensor]:
+        r"""Return the map :math:`\Psi^\top \operatorname{Diag}(w) \Psi` of complex images, for weights ``[...,n_subbands]``."""
+        height, width = img_size[-2:]
+        if self.wavelet != "haar" or self.levels > haar.MAX_BLOCK_LEVELS:
+            full = self.expand(weights, img_size)
+            return lambda x: self.synthesise(full * self.analyse(x), img_size)
+        cells = weights[..., _labels(self.levels, weights.device)]
+        scale = haar.scaling(cells, self.padded_size(img_size)[1])
+        return lambda x: scale(self.pad(x))[..., :height, :width]
+
+    def turn(self, coefficients: Tensor) -> Tensor:
+        """Give each subband half a turn."""
+        order = _turned(self.levels, *coefficients.shape[-2:], coefficients.device)
+        flat = coefficients.flatten(-2)
+        return flat.gather(-1, order.expand_as(flat)).view_as(coefficients)
 
     def spread(self, variances: Tensor, img_size: Sequence[int]) -> Tensor:
         """Turn variances of independent coefficients into those of pixels. It is exact for Haar."""
@@ -218,6 +249,19 @@ class WaveletTransform:
             factors.append(torch.stack(rows))
         return factors[0], factors[1]
 
+    def _check(self, coefficients: Tensor) -> None:
+        if self.padded_size(coefficients.shape) != coefficients.shape[-2:]:
+            raise ValueError(
+                f"Coefficients of {self.levels} levels have sides that {2**self.levels} divides, "
+                f"got {tuple(coefficients.shape[-2:])}."
+            )
+
+    def _split_stacked(self, x: Tensor) -> Tensor:
+        if self.wavelet == "haar":
+            return haar.split(x)
+        low, high = self._split_axis(torch.stack(self._split_axis(x, -2), -3), -1)
+        return torch.cat([low, high], -3)
+
     def _split_axis(self, x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
         phases = x.unflatten(dim, (-1, 2)).unbind(dim)
         reads = [_roll(phases[parity], -shift, dim) for shift, parity, *_ in self._taps]
@@ -232,6 +276,32 @@ class WaveletTransform:
             term = _roll(_weighted_sum([low, high], weights), shift, dim)
             phases[parity] = phases[parity] + term if parity in phases else term
         return torch.stack([phases[0], phases[1]], dim).flatten(dim - 1, dim)
+
+
+@constant
+def _labels(levels: int, device: torch.device, width: int | None = None) -> Tensor:
+    """The subband of each cell, when packed coefficients are cut into ``2**levels`` rows and columns."""
+    side = 2**levels
+    labels = torch.empty(side, side, dtype=torch.long, device=device)
+    for label, cells in enumerate(WaveletTransform("haar", levels).subbands(labels)):
+        cells.fill_(label)
+    return labels.repeat_interleave((width or side) // side, 1)
+
+
+@constant
+def _shares(
+    levels: int, n_pixels: int, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """``[n_subbands,cells]``: the weight of each cell's sum in each subband's mean."""
+    members = one_hot(_labels(levels, device).flatten()).T.to(dtype)
+    return members / (members.mean(1, keepdim=True) * n_pixels)
+
+
+@constant
+def _turned(levels: int, height: int, width: int, device: torch.device) -> Tensor:
+    transform = WaveletTransform("haar", levels)
+    places = torch.arange(height * width, device=device).view(height, width)
+    return transform.pack([b.flip(0, 1) for b in transform.subbands(places)]).flatten()
 
 
 def _roll(x: Tensor, shift: int, dim: int) -> Tensor:

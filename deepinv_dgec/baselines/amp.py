@@ -12,14 +12,11 @@ from torch import Tensor, nn
 from deepinv_dgec.baselines.base import Baseline, new_generator
 from deepinv_dgec.baselines.shrinkage import network_stage, overall, soft_threshold
 from deepinv_dgec.models import CorrCorr
-from deepinv_dgec.optim.cg import inner
 from deepinv_dgec.optim.gec import Estimate, Message, Stage
-from deepinv_dgec.optim.probes import random_phases
 from deepinv_dgec.optim.settings import check_positive
-from deepinv_dgec.physics import Encoding
-from deepinv_dgec.physics.cartesian import CARTESIAN
-from deepinv_dgec.physics.encoding import per_image
-from deepinv_dgec.tensors import power
+from deepinv_dgec.physics import Problem
+from deepinv_dgec.physics.problem import is_cartesian
+from deepinv_dgec.tensors import inner, per_image, power, random_phases
 
 
 class DAMP(Baseline):
@@ -65,58 +62,63 @@ class DAMP(Baseline):
             denoiser = CorrCorr()
         self.denoiser, self.threshold, self.strength = denoiser, threshold, strength
 
-    def _stage(self, encoding: Encoding) -> Stage:
+    def _stage(self, problem: Problem) -> Stage:
         if self.denoiser is not None:
-            return network_stage(self.denoiser, encoding, self.strength)
+            return network_stage(self.denoiser, problem, self.strength)
 
         def denoise(message: Message) -> Estimate:
             assert self.threshold is not None
             thresholds = self.threshold * self.strength * message.variance.sqrt()
-            return soft_threshold(message.mean, thresholds, encoding)
+            return soft_threshold(message.mean, thresholds, problem)
 
         return denoise
 
     def _iterate(
-        self, encoding: Encoding, y: Tensor, physics: LinearPhysics
+        self, problem: Problem, y: Tensor, physics: LinearPhysics
     ) -> Iterator[Tensor]:
         def measure(x: Tensor) -> Tensor:
-            return physics.A(encoding.to_channels(x).to(y.real.dtype)).flatten(1)
+            return physics.A(problem.units.to_channels(x).to(y.real.dtype)).flatten(1)
 
         probe = random_phases(
-            encoding.adjoint.real, new_generator(encoding), encoding.real
+            problem.equations.adjoint.real, new_generator(problem), problem.units.real
         )
-        probe = encoding.project(probe)
+        probe = problem.subbands.project(probe)
         response, n_pixels = measure(probe), inner(probe, probe)
-        energy = inner(probe, encoding.normal(probe))
-        # The physics is this many times the encoding's operator.
+        energy = inner(probe, problem.equations.normal(probe))
+        # The physics is this many times the problem's operator.
         gain = (
             (response.abs().double().square().sum(1) / energy).sqrt().float()[:, None]
         )
         column = energy / n_pixels
         step, n_samples = torch.ones_like(column), n_pixels
-        if not isinstance(physics, CARTESIAN):
+        if not is_cartesian(physics):
             step = 1 / column
             n_samples = (response != 0).sum(1) * (2 if y.is_complex() else 1)
-            n_samples = n_samples / (1 if encoding.real else 2)
+            n_samples = n_samples / (1 if problem.units.real else 2)
 
-        denoise = self._stage(encoding)
-        z = data = (y.flatten(1) * (response != 0)) / (gain * encoding.scale[:, None])
-        x, back_projection = torch.zeros_like(encoding.adjoint), encoding.adjoint
+        denoise = self._stage(problem)
+        z = data = (y.flatten(1) * (response != 0)) / (
+            gain * problem.units.scale[:, None]
+        )
+        x, back_projection = (
+            torch.zeros_like(problem.equations.adjoint),
+            problem.equations.adjoint,
+        )
         while True:
             variance = power(z).sum(1).float() / (n_samples * column)
             variance = variance.clamp_min(1e-14)[:, None, None].expand(
-                -1, x.shape[1], encoding.transform.n_subbands
+                -1, x.shape[1], problem.subbands.transform.n_subbands
             )
-            r = encoding.analyse(x + per_image(step) * back_projection)
+            r = problem.subbands.analyse(x + per_image(step) * back_projection)
             estimate = denoise(Message(r, variance))
-            x = encoding.synthesise(estimate.mean)
+            x = problem.subbands.synthesise(estimate.mean)
             yield x
             memory = (
-                overall(estimate.alpha, encoding).mean((1, 2)) * n_pixels / n_samples
+                overall(estimate.alpha, problem).mean((1, 2)) * n_pixels / n_samples
             )
             z = data - measure(x) / gain + memory[:, None] * z
             back_projection = (
-                encoding.adjoint
-                - encoding.normal(x)
+                problem.equations.adjoint
+                - problem.equations.normal(x)
                 + per_image(memory) * back_projection
             )

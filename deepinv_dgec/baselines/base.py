@@ -12,18 +12,16 @@ from deepinv.physics import LinearPhysics
 from torch import Tensor
 
 from deepinv_dgec.optim.settings import check_max_iter
-from deepinv_dgec.physics import Encoding
-from deepinv_dgec.physics.encoding import per_image
+from deepinv_dgec.physics import Problem
+from deepinv_dgec.physics.problem import SEED
 from deepinv_dgec.physics.wavelet_mri import on_coefficients
+from deepinv_dgec.tensors import per_image
 from deepinv_dgec.wavelets import WaveletTransform
 
-# An unusual seed, so that no draw equals the noise that a user simulated.
-_SEED = 0x5EED_BA5E
 
-
-def new_generator(encoding: Encoding) -> torch.Generator:
+def new_generator(problem: Problem) -> torch.Generator:
     """The source of a run's probes, which is the same for every run."""
-    return torch.Generator(encoding.adjoint.device).manual_seed(_SEED)
+    return torch.Generator(problem.equations.adjoint.device).manual_seed(SEED + 2)
 
 
 class Baseline(Reconstructor, ABC):
@@ -60,17 +58,16 @@ class Baseline(Reconstructor, ABC):
     @torch.no_grad()
     def iterates(self, y: Tensor, physics: LinearPhysics) -> Iterator[Tensor]:
         """Yield what :meth:`forward` would return if it stopped after each iteration."""
-        wrapped = on_coefficients(physics, self.transform)
-        encoding = wrapped.encode(y, self.sigma)
-        images = self._iterate(encoding, y, wrapped.physics)
+        wrapped, to_domain = on_coefficients(physics, self.transform)
+        problem = wrapped.encode(y, self.sigma)
+        images = self._iterate(problem, y, wrapped.physics)
         # Of a blank image a network would make a faint one.
-        measured = per_image(encoding.adjoint.flatten(1).any(1))
+        measured = per_image(problem.equations.adjoint.flatten(1).any(1))
         for _, x in zip(range(self.max_iter), images, strict=False):
-            image = encoding.to_user(x * measured)
-            yield wrapped.to_coefficients(image) if wrapped is physics else image
+            yield to_domain(problem.units.to_user(x * measured))
 
     @abstractmethod
     def _iterate(
-        self, encoding: Encoding, y: Tensor, physics: LinearPhysics
+        self, problem: Problem, y: Tensor, physics: LinearPhysics
     ) -> Iterator[Tensor]:
-        """Yield images in the encoding's units, for as long as they are asked for."""
+        """Yield images in the problem's units, for as long as they are asked for."""

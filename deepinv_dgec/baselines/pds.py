@@ -13,11 +13,10 @@ from torch import Tensor, nn
 
 from deepinv_dgec.baselines.base import Baseline, new_generator
 from deepinv_dgec.models import CorrCorr
-from deepinv_dgec.optim.cg import inner
-from deepinv_dgec.optim.probes import random_phases
 from deepinv_dgec.optim.settings import check_positive
-from deepinv_dgec.physics import Encoding
-from deepinv_dgec.physics.encoding import per_image
+from deepinv_dgec.physics import Problem
+from deepinv_dgec.physics.generic import squared_norm
+from deepinv_dgec.tensors import per_image, random_phases
 
 
 class PnPPDS(Baseline):
@@ -56,23 +55,29 @@ class PnPPDS(Baseline):
         self.stepsize, self.level = stepsize, level
 
     def _iterate(
-        self, encoding: Encoding, y: Tensor, physics: LinearPhysics
+        self, problem: Problem, y: Tensor, physics: LinearPhysics
     ) -> Iterator[Tensor]:
-        norm = per_image(_squared_norm(encoding))
-        start = encoding.adjoint / norm
+        probe = random_phases(problem.equations.adjoint.real, new_generator(problem))
+        probe = problem.subbands.project(probe)
+        norm = per_image(squared_norm(problem.equations.normal, probe, 10))
+        start = problem.equations.adjoint / norm
 
         def normal(x: Tensor) -> Tensor:
-            return encoding.to_channels(
-                encoding.normal(encoding.from_channels(x)) / norm
+            return problem.units.to_channels(
+                problem.equations.normal(problem.units.from_channels(x)) / norm
             )
 
         def denoise(x: Tensor, level: Tensor) -> Tensor:
             # Each set is an image of its own, in the user's units.
-            sets = (x * per_image(encoding.scale)).reshape(len(level), -1, *x.shape[2:])
+            sets = (x * per_image(problem.units.scale)).reshape(
+                len(level), -1, *x.shape[2:]
+            )
             clean = self.denoiser(sets, level).reshape(x.shape)
-            return encoding.to_channels(encoding.project(encoding.from_user(clean)))
+            return problem.units.to_channels(
+                problem.subbands.project(problem.units.from_user(clean))
+            )
 
-        level = self.level * start.abs().amax((1, 2, 3)) * encoding.scale
+        level = self.level * start.abs().amax((1, 2, 3)) * problem.units.scale
         # The dual variable is held as A^H z. Then K is A^H A, its adjoint is left out, and the data is A^H y.
         params: dict[str, Any] = {
             "K": normal,
@@ -83,16 +88,8 @@ class PnPPDS(Baseline):
             "beta": 1.0,
         }
         iteration, parts = CPIteration(has_cost=False), (L2(), PnP(denoise), params)
-        data, identity = encoding.to_channels(start), Denoising(device=y.device)
+        data, identity = problem.units.to_channels(start), Denoising(device=y.device)
         X = {"est": (data, data, torch.zeros_like(data))}
         while True:
             X = iteration(X, *parts, data, identity)
-            yield encoding.from_channels(X["est"][0])
-
-
-def _squared_norm(encoding: Encoding) -> Tensor:
-    """The largest eigenvalue of each image's normal operator, from ten power iterations."""
-    x = encoding.project(random_phases(encoding.adjoint.real, new_generator(encoding)))
-    for _ in range(10):
-        x = encoding.normal(x / per_image(inner(x, x).sqrt()))
-    return inner(x, x).sqrt()
+            yield problem.units.from_channels(X["est"][0])

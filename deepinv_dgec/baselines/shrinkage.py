@@ -8,37 +8,36 @@ import torch
 from torch import Tensor, nn
 
 from deepinv_dgec.baselines.base import new_generator
-from deepinv_dgec.optim.denoising import DenoisingStage
+from deepinv_dgec.optim.denoising import denoise
 from deepinv_dgec.optim.gec import Estimate, Message, Stage
-from deepinv_dgec.physics import Encoding
+from deepinv_dgec.physics import Problem
 
 
-def network_stage(denoiser: nn.Module, encoding: Encoding, strength: float) -> Stage:
+def network_stage(denoiser: nn.Module, problem: Problem, strength: float) -> Stage:
     """D-GEC's denoising stage, for a system that knows its error's variances but has no draw of it."""
-    generator = new_generator(encoding)
-    stage = DenoisingStage(denoiser, encoding, generator, strength)
+    generator = new_generator(problem)
     white = torch.randn(
-        encoding.occupancy.shape[1:],
-        dtype=torch.float32 if encoding.real else torch.complex64,
+        problem.subbands.occupancy.shape[1:],
+        dtype=torch.float32 if problem.units.real else torch.complex64,
         device=generator.device,
         generator=generator,
     ).to(torch.complex64)
     # The draw gets exactly the stated variances, however few coefficients a subband has.
-    energy = encoding.transform.subband_mean(white.abs().square())
+    energy = problem.subbands.transform.subband_mean(white.abs().square())
 
-    def denoise(message: Message) -> Estimate:
-        draw = white * encoding.expand((message.variance / energy).sqrt())
-        return stage(replace(message, draw=draw))
+    def stage(message: Message) -> Estimate:
+        draw = white * problem.subbands.expand((message.variance / energy).sqrt())
+        return denoise(replace(message, draw=draw), problem, denoiser, strength)
 
-    return denoise
+    return stage
 
 
-def soft_threshold(r: Tensor, thresholds: Tensor, encoding: Encoding) -> Estimate:
+def soft_threshold(r: Tensor, thresholds: Tensor, problem: Problem) -> Estimate:
     """Shrink each coefficient's magnitude by its subband's threshold. The divergence is exact."""
-    ratio = encoding.expand(thresholds) / r.abs().clamp_min(1e-30)
+    ratio = problem.subbands.expand(thresholds) / r.abs().clamp_min(1e-30)
     # Across its direction a complex number is scaled down; along it, only shifted.
-    slope = (ratio < 1) * (1 if encoding.real else 1 - ratio.clamp(max=1) / 2)
-    return Estimate(r * (1 - ratio).clamp_min(0), encoding.subband_mean(slope.float()))
+    slope = (ratio < 1) * (1 if problem.units.real else 1 - ratio.clamp(max=1) / 2)
+    return Estimate(r * (1 - ratio).clamp_min(0), problem.subbands.mean(slope.float()))
 
 
 def sure_threshold(subband: Tensor, variance: Tensor) -> Tensor:
@@ -60,7 +59,9 @@ def sure_threshold(subband: Tensor, variance: Tensor) -> Tensor:
     return candidates.gather(-1, risk.argmin(-1, keepdim=True))[..., 0]
 
 
-def overall(values: Tensor, encoding: Encoding) -> Tensor:
+def overall(values: Tensor, problem: Problem) -> Tensor:
     """Average ``[B,S,n_subbands]`` over all coefficients, keeping the last axis."""
-    shares = values.new_tensor([4.0**-n for n in encoding.transform.subband_levels()])
+    shares = values.new_tensor(
+        [4.0**-n for n in problem.subbands.transform.subband_levels()]
+    )
     return (values * shares).sum(-1, keepdim=True)

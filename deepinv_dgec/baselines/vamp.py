@@ -9,13 +9,13 @@ import torch
 from deepinv.physics import LinearPhysics
 from torch import Tensor, nn
 
-from deepinv_dgec.baselines.base import Baseline, new_generator
+from deepinv_dgec.baselines.base import Baseline
 from deepinv_dgec.baselines.shrinkage import network_stage, overall
 from deepinv_dgec.models import CorrCorr
 from deepinv_dgec.optim.gec import Estimate, Message, damp, gec_round
-from deepinv_dgec.optim.linear import LinearStage
+from deepinv_dgec.optim.linear import solve_linear
 from deepinv_dgec.optim.settings import check_positive
-from deepinv_dgec.physics import Encoding
+from deepinv_dgec.physics import Problem
 from deepinv_dgec.tensors import power
 
 CG_STEPS = 5
@@ -60,21 +60,28 @@ class WhitenedVAMP(Baseline):
         self.whitening, self.strength, self.step = whitening, strength, step
 
     def _iterate(
-        self, encoding: Encoding, y: Tensor, physics: LinearPhysics
+        self, problem: Problem, y: Tensor, physics: LinearPhysics
     ) -> Iterator[Tensor]:
-        start = encoding.analyse(encoding.adjoint)
-        coverage = encoding.coverage().clamp(1e-3, 0.99)
-        signal = encoding.subband_mean(power(start)) / coverage
-        signal = signal + encoding.noise_variance[:, None, None]
+        start = problem.subbands.analyse(problem.equations.adjoint)
+        coverage = problem.subbands.coverage(problem.equations.normal.spectrum).clamp(
+            1e-3, 0.99
+        )
+        signal = problem.subbands.mean(power(start)) / coverage
+        signal = signal + problem.noise.variance[:, None, None]
         shape = signal**self.whitening
-        linear = LinearStage(encoding, new_generator(encoding), CG_STEPS)
-        network = network_stage(self.denoiser, encoding, self.strength)
+        corrections = None
+        network = network_stage(self.denoiser, problem, self.strength)
 
         def pooled(values: Tensor) -> Tensor:
-            return overall(values, encoding).expand_as(values)
+            return overall(values, problem).expand_as(values)
 
         def solve(message: Message) -> Estimate:
-            estimate = linear(message)
+            nonlocal corrections
+            steps = 2 * CG_STEPS if corrections is None else CG_STEPS
+            estimate = solve_linear(
+                message, problem, problem.equations, corrections, steps
+            )
+            corrections = estimate.corrections
             return Estimate(estimate.mean, pooled(estimate.alpha))
 
         def denoise(message: Message) -> Estimate:
@@ -85,6 +92,6 @@ class WhitenedVAMP(Baseline):
         message = Message(start, shape * pooled(signal * (1 - coverage) / shape))
         step = torch.full_like(shape, self.step)
         while True:
-            result = gec_round(message, solve, denoise, encoding)
-            yield encoding.synthesise(result.second.mean)
-            message = damp(message, result.proposal, step, encoding)
+            result = gec_round(message, solve, denoise, problem.subbands)
+            yield problem.subbands.synthesise(result.second.mean)
+            message = damp(message, result.proposal, step, problem.subbands)

@@ -20,10 +20,9 @@ from deepinv_dgec.baselines.shrinkage import (
 from deepinv_dgec.models import CorrCorr
 from deepinv_dgec.optim.gec import Estimate, Message, Stage
 from deepinv_dgec.optim.settings import check_positive
-from deepinv_dgec.physics import Encoding
-from deepinv_dgec.physics.cartesian import CARTESIAN, unpack
-from deepinv_dgec.physics.encoding import peak, per_image
-from deepinv_dgec.tensors import power
+from deepinv_dgec.physics import Problem
+from deepinv_dgec.physics.cartesian import CartesianOperator, unpack
+from deepinv_dgec.tensors import peak, per_image, power
 
 
 class _VariableDensityAMP(Baseline):
@@ -44,55 +43,63 @@ class _VariableDensityAMP(Baseline):
         self.variant, self.density, self.step = variant, density, step
 
     @abstractmethod
-    def _stage(self, encoding: Encoding) -> Stage:
+    def _stage(self, problem: Problem) -> Stage:
         """Return the denoiser."""
 
     def _iterate(
-        self, encoding: Encoding, y: Tensor, physics: LinearPhysics
+        self, problem: Problem, y: Tensor, physics: LinearPhysics
     ) -> Iterator[Tensor]:
-        weights = torch.fft.ifftshift(self._inverse_density(y, physics), (-2, -1))
+        weights = torch.fft.ifftshift(
+            self._inverse_density(problem, y, physics), (-2, -1)
+        )
         rows, columns = (
             (factor / factor.sum(-1, keepdim=True).clamp_min(1e-12)).to(y.device)
-            for factor in encoding.transform.spectra(encoding.img_size)
+            for factor in problem.subbands.transform.spectra(problem.subbands.img_size)
         )
-        denoise = self._stage(encoding)
-        output = encoding.adjoint
-        corrected = torch.zeros_like(encoding.analyse(output))
-        least, step = torch.full_like(encoding.noise_variance, torch.inf), 1.0
+        denoise = self._stage(problem)
+        output = problem.equations.adjoint
+        corrected = torch.zeros_like(problem.subbands.analyse(output))
+        least, step = torch.full_like(problem.noise.variance, torch.inf), 1.0
         while True:
-            misfit = encoding.adjoint - encoding.normal(encoding.synthesise(corrected))
+            misfit = problem.equations.adjoint - problem.equations.normal(
+                problem.subbands.synthesise(corrected)
+            )
             z = torch.fft.fft2(misfit, norm="ortho")
-            r = corrected + encoding.analyse(torch.fft.ifft2(weights * z, norm="ortho"))
-            noise = per_image(encoding.noise_variance)
+            r = corrected + problem.subbands.analyse(
+                torch.fft.ifft2(weights * z, norm="ortho")
+            )
+            noise = per_image(problem.noise.variance)
             spectrum = weights * ((weights - 1) * power(z) + noise)
             tau = ((rows @ spectrum) * columns).sum(-1)
             estimate = denoise(Message(r, tau))
 
             total = spectrum.sum((1, 2, 3))
-            x = encoding.synthesise(estimate.mean)
-            x = x + encoding.adjoint - encoding.normal(x)
+            x = problem.subbands.synthesise(estimate.mean)
+            x = x + problem.equations.adjoint - problem.equations.normal(x)
             output = torch.where(per_image(total < least), x, output)
             least = least.fmin(total)
             yield output
 
             # A run that has blown up stands still, so that it stays finite.
-            moved = step * (self._onsager(r, estimate, encoding) - corrected)
+            moved = step * (self._onsager(r, estimate, problem) - corrected)
             corrected = corrected + per_image(total < 100 * least) * moved
             step = self.step
 
-    def _onsager(self, r: Tensor, estimate: Estimate, encoding: Encoding) -> Tensor:
+    def _onsager(self, r: Tensor, estimate: Estimate, problem: Problem) -> Tensor:
         alpha = estimate.alpha.clamp(max=0.99)
-        u = estimate.mean - encoding.expand(alpha) * r
+        u = estimate.mean - problem.subbands.expand(alpha) * r
         if self.variant == "alpha":
-            return u / encoding.expand(1 - alpha)
-        overlap = encoding.subband_mean((r.conj() * u).real)
-        energy = encoding.subband_mean(power(u)).clamp_min(1e-30)
-        return u * encoding.expand(overlap / energy)
+            return u / problem.subbands.expand(1 - alpha)
+        overlap = problem.subbands.mean((r.conj() * u).real)
+        energy = problem.subbands.mean(power(u)).clamp_min(1e-30)
+        return u * problem.subbands.expand(overlap / energy)
 
-    def _inverse_density(self, y: Tensor, physics: LinearPhysics) -> Tensor:
+    def _inverse_density(
+        self, problem: Problem, y: Tensor, physics: LinearPhysics
+    ) -> Tensor:
         """Check that the method applies, and return :math:`m / p` as ``[B,1,H,W]``."""
         name = type(self).__name__
-        if type(physics) not in CARTESIAN:
+        if not isinstance(problem.equations.normal, CartesianOperator):
             raise ValueError(
                 f"{name} needs deepinv's own MRI physics, got {type(physics).__name__}. Use DGEC or PnPPDS."
             )
@@ -177,12 +184,12 @@ class VDAMP(_VariableDensityAMP):
     ) -> None:
         super().__init__(variant, density, step, max_iter, **kwargs)
 
-    def _stage(self, encoding: Encoding) -> Stage:
+    def _stage(self, problem: Problem) -> Stage:
         def denoise(message: Message) -> Estimate:
-            subbands = encoding.transform.subbands(message.mean)
+            subbands = problem.subbands.transform.subbands(message.mean)
             thresholds = map(sure_threshold, subbands, message.variance.unbind(-1))
             return soft_threshold(
-                message.mean, torch.stack(list(thresholds), -1), encoding
+                message.mean, torch.stack(list(thresholds), -1), problem
             )
 
         return denoise
@@ -218,5 +225,5 @@ class DVDAMP(_VariableDensityAMP):
         self.denoiser = CorrCorr() if denoiser is None else denoiser
         self.strength = strength
 
-    def _stage(self, encoding: Encoding) -> Stage:
-        return network_stage(self.denoiser, encoding, self.strength)
+    def _stage(self, problem: Problem) -> Stage:
+        return network_stage(self.denoiser, problem, self.strength)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ from deepinv.models import Denoiser
 from torch import Tensor, nn
 
 from deepinv_dgec.models.subband_unet import SubbandUNet
-from deepinv_dgec.models.weights import DEFAULT_WEIGHTS, load_weights
+from deepinv_dgec.models.weights import PACKAGED, load_weights
 from deepinv_dgec.physics.subband_noise import colour
+from deepinv_dgec.tensors import has_fast_bfloat16
 from deepinv_dgec.wavelets import WaveletTransform
 
 # An unusual seed, so that the draw is not the one that a user added to the image.
@@ -45,7 +47,8 @@ class CorrCorr(Denoiser):
     :param torch.nn.Module backbone: maps ``[B,2C,H,W]`` to the clean ``[B,C,H,W]``. The default,
         :class:`~deepinv_dgec.models.SubbandUNet`, takes complex (two-channel) and one-channel images.
     :param str, pathlib.Path pretrained: a weight file, or ``None`` to leave the backbone as it is.
-        ``"default"`` loads the weights in this package, unless you pass a backbone.
+        ``"default"`` loads the weights in this package, unless you pass a backbone. ``"large"`` loads a larger
+        network from the package, which gives better images for about five times the cost.
     :param str wavelet: the wavelet whose subbands a ``[B,n_subbands]`` sigma refers to. The depth follows from
         the number of subbands.
     :param torch.device, str device: where to put the network.
@@ -60,10 +63,10 @@ class CorrCorr(Denoiser):
         device: torch.device | str | None = None,
     ) -> None:
         super().__init__()
-        if pretrained == "default":
-            pretrained = DEFAULT_WEIGHTS if backbone is None else None
+        if pretrained == "default" and backbone is not None:
+            pretrained = None
         if pretrained is not None:
-            backbone = load_weights(pretrained, backbone)
+            backbone = load_weights(PACKAGED.get(pretrained, pretrained), backbone)
         self.backbone = SubbandUNet() if backbone is None else backbone
         self.wavelet = wavelet
         self._draws = 0
@@ -105,6 +108,16 @@ class CorrCorr(Denoiser):
         own = getattr(self.backbone, "transform", None)
         depth = getattr(own, "levels", None)
         return hasattr(self.backbone, "posterior") and depth == transform.levels
+
+    def quick(self) -> CorrCorr:
+        """The quickest form for use without gradients: a bfloat16 copy of the default backbone, where that pays."""
+        network = self.backbone
+        if type(self) is not CorrCorr or type(network) is not SubbandUNet:
+            return self
+        weight = next(network.parameters())
+        if weight.dtype != torch.float32 or not has_fast_bfloat16(weight.device):
+            return self
+        return copy.deepcopy(self, {id(network): network.reduced()})
 
     def _with_noise(
         self, x: Tensor, sigma: float | Tensor | None, noise: Tensor | None

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from deepinv_dgec.models.subband_features import (
     N_FEATURES,
     NoiseStatistics,
     features,
+    join,
     rotate,
+    separate,
     smooth_phase,
 )
 from deepinv_dgec.wavelets import WaveletTransform
@@ -30,8 +34,7 @@ class _Block(nn.Module):
         self.gain = nn.Linear(n_conditions, width)
         nn.init.zeros_(self.second.weight)
 
-    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
-        gain = 1 + self.gain(condition)[..., None, None]
+    def forward(self, x: Tensor, gain: Tensor) -> Tensor:
         return self.second(self.first(x).relu_() * gain).add_(x)
 
 
@@ -104,50 +107,73 @@ class SubbandUNet(nn.Module):
             shifted = [pair[:, 1].roll(2 ** len(self.levels), dim) for dim in (-2, -1)]
             pair = torch.cat([pair, torch.stack(shifted, 1)], 2)
         peak = pair.detach().abs().amax((1, 2, 3, 4), keepdim=True).clamp_min(1e-30)
-        pair = (pair / peak).to(self.levels[0].head.weight.dtype)  # type: ignore[union-attr]
+        precision = torch.promote_types(self._dtype, torch.float32)
+        pair = (pair / peak).to(precision)
         phase = smooth_phase(pair[:, 0])
-        pair = rotate(pair, phase[:, :1, None], -phase[:, 1:, None])
+        pair = rotate(pair, phase[:, None], -1)
 
-        pyramid = []
-        for _ in self.levels:
-            pyramid.append(torch.stack(self.transform.split(pair), 2))
-            pair = pyramid[-1][:, :, 0]
+        pyramid = [bands.transpose(2, 3) for bands in self.transform.pyramid(pair)]
         noise = NoiseStatistics.measure([bands[:, 1] for bands in pyramid])
-        inputs, whitened, deviations = zip(
-            *(features(bands[:, 0], noise, i) for i, bands in enumerate(pyramid)),
-            strict=True,
+        inputs, whitened, deviation = features([b[:, 0] for b in pyramid], noise)
+        sizes = [bands.shape[-2:] for bands in pyramid]
+        outputs = join(self._network(separate(inputs, sizes), noise.summary))
+        offset, gate, log_variance = outputs.to(precision).split(_OUTPUTS, 1)
+        error = (
+            offset.addcmul(gate, whitened).unflatten(1, (4, 2)) * deviation[:, :, None]
+        )
+        variance = (
+            log_variance.clamp(max=6).exp() * (deviation * peak[..., 0, 0]).square()
         )
 
-        errors: list[Tensor] = []
-        variances: list[Tensor] = []
-        outputs = self._network(inputs, noise.summary)
-        for i in reversed(range(len(outputs))):
-            offset, gate, log_variance = outputs[i].split(_OUTPUTS, 1)
-            error = torch.addcmul(offset, gate, whitened[i]).unflatten(1, (4, 2))
-            variance = log_variance.clamp(max=6).exp() * deviations[i].square()
-            # Only the coarsest level holds the approximation.
-            first = 1 if errors else 0
-            errors += (error * deviations[i][:, :, None]).unbind(1)[first:]
-            variances += variance.unbind(1)[first:]
-        removed = rotate(self.transform.recompose(errors), phase[:, :1], phase[:, 1:])
-        removed = removed[:, :channels, :height, :width] * peak[:, 0]
-        variance = self.transform.pack(variances)[:, None] * peak[:, 0].square()
-        return x[:, :channels] - removed, variance
+        *finer, coarsest = separate(error, sizes)
+        # Only the coarsest level holds the approximation.
+        details = [band for bands in finer[::-1] for band in bands.unbind(1)[1:]]
+        removed = self.transform.recompose([*coarsest.unbind(1), *details])
+        removed = rotate(removed, phase, 1)[:, :channels, :height, :width]
+        clean = x[:, :channels].addcmul(removed, peak[:, 0], value=-1)
+        return clean, self.transform.pack_levels(separate(variance, sizes))[:, None]
+
+    def reduced(self) -> SubbandUNet:
+        """A frozen copy whose layers run in bfloat16. They see only units of the noise, so no detail is lost."""
+        weights = {
+            id(p): nn.Parameter(p.detach().bfloat16(), requires_grad=False)
+            for p in self.parameters()
+        }
+        return copy.deepcopy(self, weights)
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return next(self.parameters()).dtype
+
+    def _gains(self, summary: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """For each level, the gains of its blocks, ``[blocks,B,width,1,columns]``, from one matrix product."""
+        layers = [block.gain for block in self.modules() if isinstance(block, _Block)]
+        weight = torch.cat([layer.weight for layer in layers])
+        bias = torch.cat([layer.get_parameter("bias") for layer in layers])
+        gains = 1 + linear(self.condition(summary.to(self._dtype)), weight, bias)
+        shapes = list(zip(self.config["blocks"], self.config["widths"], strict=True))
+        parts = gains.split([(1 + count) * width for count, width in shapes], 1)
+        # Repeated along a whole row, the gains fill the processor's vectors whatever the width.
+        return [
+            part.view(len(x), -1, 1, 1, width)
+            .repeat(1, 1, 1, x.shape[-1], 1)
+            .permute(1, 0, 4, 2, 3)
+            for part, x, (_, width) in zip(parts, inputs, shapes, strict=True)
+        ]
 
     def _network(self, inputs: Sequence[Tensor], summary: Tensor) -> list[Tensor]:
-        condition = self.condition(summary)
+        gains, dtype = self._gains(summary, inputs), self._dtype
         levels: list[_Level] = list(self.levels)  # type: ignore[arg-type]
         skips: list[Tensor] = []
         for i, level in enumerate(levels):
-            h = level.head(inputs[i].contiguous(memory_format=torch.channels_last))
+            h = level.head(inputs[i].to(dtype, memory_format=torch.channels_last))
             if skips:
-                h = h + self.down[i - 1](skips[-1])
-            skips.append(level.encoder(h, condition))
+                h = h.add_(self.down[i - 1](skips[-1]))
+            skips.append(level.encoder(h, gains[i][0]))
         outputs: list[Tensor] = []
         for i, level in reversed(list(enumerate(levels))):
             h = self.up[i](h).add_(skips[i]) if outputs else skips[i]
-            for block in level.decoder:
-                h = block(h, condition)
-            output = level.tail(h).to(summary.dtype).contiguous()
-            outputs.insert(0, output)
+            for block, gain in zip(level.decoder, gains[i][1:], strict=True):
+                h = block(h, gain)
+            outputs.insert(0, level.tail(h).contiguous())
         return outputs

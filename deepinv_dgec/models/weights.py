@@ -1,4 +1,4 @@
-"""Weight files: safetensors that record their architecture, wavelet and format version."""
+"""Weight files: safetensors that record their architecture and format version."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ from deepinv_dgec.models.dncnn import DnCNN
 from deepinv_dgec.models.subband_unet import SubbandUNet
 
 FORMAT_VERSION = 1
-DEFAULT_WEIGHTS = Path(__file__).with_name("corrcorr.safetensors")
+#: The denoisers in this package.
+PACKAGED: dict[str | Path, Path] = {
+    name: Path(__file__).with_name(f"{name}.safetensors")
+    for name in ("default", "large")
+}
 ARCHITECTURES: dict[str, type[nn.Module]] = {"SubbandUNet": SubbandUNet, "DnCNN": DnCNN}
 _KEY = "deepinv_dgec"
 
@@ -26,13 +30,10 @@ def save_weights(backbone: nn.Module, path: str | Path) -> None:
     :param torch.nn.Module backbone: one of this package's networks, or your own.
     :param str, pathlib.Path path: the file to write.
     """
-    transform = getattr(backbone, "transform", None)
     header = {
         "format": FORMAT_VERSION,
         "architecture": type(backbone).__name__,
         "config": backbone.config if type(backbone) in ARCHITECTURES.values() else None,
-        "wavelet": getattr(transform, "wavelet", None),
-        "levels": getattr(transform, "levels", None),
     }
     tensors = {k: v.cpu().contiguous() for k, v in backbone.state_dict().items()}
     save_file(tensors, path, metadata={_KEY: json.dumps(header)})

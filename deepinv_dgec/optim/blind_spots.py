@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from deepinv_dgec.optim.cg import conjugate_gradient
-from deepinv_dgec.optim.probes import random_phases
-from deepinv_dgec.physics.encoding import Encoding
-from deepinv_dgec.tensors import box_mean, power
+from deepinv_dgec.physics.problem import Problem
+from deepinv_dgec.tensors import box_mean, power, random_phases
 
 #: Few steps suffice: what they leave unsolved, D-GEC's own solver also finds hard.
 CG_STEPS = 16
@@ -21,7 +20,7 @@ def smooth_phase(x: Tensor) -> Tensor:
     return blurred.sgn() + (blurred == 0)
 
 
-def unseen_texture(encoding: Encoding, x: Tensor, phase: Tensor) -> Tensor:
+def unseen_texture(problem: Problem, x: Tensor, phase: Tensor) -> Tensor:
     r"""
     Scan a random texture without noise, recover it linearly, and return the part that is lost.
 
@@ -30,7 +29,7 @@ def unseen_texture(encoding: Encoding, x: Tensor, phase: Tensor) -> Tensor:
     aliases less, and each sample of a real one also gives its mirror image. With :math:`H = G^\top A^H A G`, the
     lost part is :math:`G (u - (H + \lambda I)^{-1} H u)`.
 
-    :param deepinv_dgec.physics.Encoding encoding: the measurements.
+    :param deepinv_dgec.physics.Problem problem: the measurements.
     :param torch.Tensor x: the reconstruction, complex ``[B,S,H,W]``.
     :param torch.Tensor phase: its :func:`smooth_phase`.
     :return: ``[B,S,H,W]``, for a texture of unit mean power.
@@ -48,10 +47,10 @@ def unseen_texture(encoding: Encoding, x: Tensor, phase: Tensor) -> Tensor:
         return torch.view_as_complex(torch.view_as_real(u) * gains)
 
     def texture(u: Tensor) -> Tensor:
-        return encoding.project(phase * scale(u))
+        return problem.subbands.project(phase * scale(u))
 
     def normal(u: Tensor) -> Tensor:
-        return scale(phase.conj() * encoding.normal(texture(u)))
+        return scale(phase.conj() * problem.equations.normal(texture(u)))
 
     u = random_phases(real, torch.Generator(x.device).manual_seed(0))
     found = conjugate_gradient(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
 from deepinv_dgec.models import CorrCorr
-from deepinv_dgec.optim.gec import Estimate, Message
-from deepinv_dgec.optim.probes import divergence, random_phases
-from deepinv_dgec.physics.encoding import Encoding
+from deepinv_dgec.optim.gec import Estimate, Message, divergence
+from deepinv_dgec.physics.problem import Problem
 from deepinv_dgec.tensors import power
 
 ALPHA_RANGE = (0.02, 0.8)
@@ -16,14 +17,32 @@ ALPHA_RANGE = (0.02, 0.8)
 PROBE_STEP = 0.1
 
 
-def turn(x: Tensor) -> Tensor:
-    """Half a turn and a conjugation, which keep the power spectrum and the Haar subbands. Its own inverse."""
-    return x.flip(-2, -1).conj_physical()
+@dataclass(frozen=True, kw_only=True)
+class DenoisedEstimate(Estimate):
+    """The stage's output, with the images that it worked on."""
+
+    #: :math:`\Psi^\top r_2`, and the draw of its error.
+    noisy: Tensor
+    draw: Tensor
+    #: :math:`\Psi^\top \hat c_2`.
+    image: Tensor
 
 
-class DenoisingStage:
+def predicts_error(denoiser: nn.Module, problem: Problem) -> bool:
+    """Whether a denoiser predicts its own error in the problem's subbands."""
+    transform = problem.subbands.transform
+    return isinstance(denoiser, CorrCorr) and denoiser.predicts_error(transform)
+
+
+def denoise(
+    message: Message,
+    problem: Problem,
+    denoiser: nn.Module,
+    strength: float | Tensor = 1.0,
+    turned: bool = False,
+) -> DenoisedEstimate:
     r"""
-    The stage :math:`\hat c_2 = \Psi f(\Psi^\top r_2)`, applied to each set of each image.
+    Return :math:`\hat c_2 = \Psi f(\Psi^\top r_2)`, for each set of each image.
 
     In general :math:`\alpha_2` comes from one Monte-Carlo probe, evaluated in one batch with the plain call. A
     network that predicts its own squared error :math:`m` in these subbands needs no probe: the error of a
@@ -31,104 +50,88 @@ class DenoisingStage:
 
     :param torch.nn.Module denoiser: a :class:`~deepinv_dgec.CorrCorr`, which is shown the message's draw, or any
         deepinv denoiser, which is told the overall standard deviation.
-    :param deepinv_dgec.physics.Encoding encoding: the measurements.
-    :param torch.Generator generator: source of the probe, which stays fixed.
     :param float strength: factor on the noise that the denoiser is told of.
+    :param bool turned: show the image upside down to a network that predicts its error.
     """
+    assert message.draw is not None
+    subbands = problem.subbands
+    probe = problem.denoiser_probe
+    if subbands.support is not None or not predicts_error(denoiser, problem):
+        probe = probe * subbands.expand(message.variance.clamp_min(1e-30).sqrt())
+        inputs = torch.stack([message.mean, message.draw, probe])
+    else:
+        inputs = torch.stack([message.mean, message.draw])
+    images = subbands.transform.synthesise(inputs, subbands.img_size)
+    noisy, draw = subbands.project(images[:2])
+    if not predicts_error(denoiser, problem):
+        step = PROBE_STEP * subbands.project(images[2])
+        image, moved = _probed(denoiser, problem, noisy, draw * strength, step)
+        mean, step, moved = subbands.analyse(torch.stack([image, step, moved - image]))
+        alpha = divergence(step, moved, subbands).clamp(*ALPHA_RANGE)
+        return DenoisedEstimate(mean, alpha, noisy=noisy, draw=draw, image=image)
 
-    def __init__(
-        self,
-        denoiser: nn.Module,
-        encoding: Encoding,
-        generator: torch.Generator,
-        strength: float = 1.0,
-    ) -> None:
-        self.denoiser = denoiser
-        self.encoding = encoding
-        self.strength = strength
-        self.probe: Tensor | None = None
-        if not (
-            isinstance(denoiser, CorrCorr)
-            and denoiser.predicts_error(encoding.transform)
-        ):
-            self.probe = random_phases(encoding.occupancy, generator, encoding.real)
-        self._filler: Tensor | None = None
-        if encoding.support is not None:
-            self._filler = random_phases(encoding.occupancy, generator, encoding.real)
+    shown = draw
+    if subbands.support is not None:
+        # The draw goes on past the support. Zeros would read as a low level, and specks would grow at its edge.
+        shown = torch.lerp(images[2], draw, subbands.support)
+    shown = shown * strength
+    image, error = _predicted(denoiser, problem, noisy, shown, turned)
+    mean = subbands.analyse(image)
+    remaining, removed = subbands.mean(torch.stack([error, power(mean - message.mean)]))
+    alpha = (remaining / (remaining + removed).clamp_min(1e-30)).clamp(*ALPHA_RANGE)
+    return DenoisedEstimate(mean, alpha, error, noisy=noisy, draw=draw, image=image)
 
-    def __call__(self, message: Message, turned: bool = False) -> Estimate:
-        """Denoise. If ``turned``, a network that predicts its error sees the image upside down."""
-        assert message.draw is not None
-        noisy, noise = self.encoding.synthesise(
-            torch.stack([message.mean, message.draw])
+
+def turn(x: Tensor) -> Tensor:
+    """Half a turn and a conjugation, which keep the power spectrum and the Haar subbands. Its own inverse."""
+    return x.flip(-2, -1).conj_physical()
+
+
+def _predicted(
+    denoiser: nn.Module, problem: Problem, noisy: Tensor, draw: Tensor, turned: bool
+) -> tuple[Tensor, Tensor]:
+    """The clean image, and the squared error of its coefficients."""
+    subbands, units = problem.subbands, problem.units
+    pair = torch.cat([noisy, draw])
+    if turned:
+        pair = turn(subbands.transform.pad(pair))
+    x, noise = _each_set(units.to_channels(pair), problem).chunk(2)
+    clean, error = denoiser(x, noise=noise, return_error=True)
+    clean = units.from_channels(clean).view(-1, *pair.shape[1:])
+    if turned:
+        height, width = subbands.img_size
+        clean, error = (
+            turn(clean)[..., :height, :width],
+            subbands.transform.turn(error),
         )
-        if self.probe is None:
-            noise = self._fill(noise, message.variance)
-            return self._predicted(message, noisy, noise * self.strength, turned)
-        return self._probed(message, noisy, noise * self.strength, self.probe)
+    return subbands.project(clean), error.view_as(
+        subbands.occupancy
+    ) * subbands.occupancy
 
-    def _fill(self, noise: Tensor, variance: Tensor) -> Tensor:
-        """Continue the draw past the support. Zeros would read as a low level, and specks would grow at its edge."""
-        encoding = self.encoding
-        if self._filler is None or encoding.support is None:
-            return noise
-        filler = self._filler * encoding.expand(variance.sqrt())
-        outside = encoding.transform.synthesise(filler, encoding.img_size)
-        return noise + (1 - encoding.support) * outside
 
-    def _predicted(
-        self, message: Message, noisy: Tensor, noise: Tensor, turned: bool
-    ) -> Estimate:
-        encoding, transform = self.encoding, self.encoding.transform
-        if turned:
-            noisy, noise = (turn(transform.pad(x)) for x in (noisy, noise))
-        clean, error = self.denoiser(
-            self._split(encoding.to_channels(noisy)),
-            noise=self._split(encoding.to_channels(noise)),
-            return_error=True,
-        )
-        clean = encoding.from_channels(clean).reshape(noisy.shape)
-        if turned:
-            height, width = encoding.img_size
-            clean = turn(clean)[..., :height, :width]
-            error = transform.pack([turn(b) for b in transform.subbands(error)])
-        mean = self._coefficients(clean)
-        error = error.reshape(mean.shape) * encoding.occupancy
-        remaining = encoding.subband_mean(error)
-        removed = encoding.subband_mean(power(mean - message.mean))
-        alpha = remaining / (remaining + removed).clamp_min(1e-30)
-        return Estimate(mean, alpha.clamp(*ALPHA_RANGE), error=error)
+def _probed(
+    denoiser: nn.Module, problem: Problem, noisy: Tensor, draw: Tensor, step: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The clean images of ``noisy`` and of ``noisy + step``."""
+    subbands, units = problem.subbands, problem.units
+    # Other denoisers need not be scale-equivariant, so they work in the user's units.
+    first, second, noise = (
+        _each_set(units.to_user(x), problem) for x in (noisy, noisy + step, draw)
+    )
+    inputs, noise = torch.cat([first, second]), noise.repeat(2, 1, 1, 1)
+    if isinstance(denoiser, CorrCorr):
+        outputs = denoiser(inputs, noise=noise)
+    else:
+        inside = subbands.filled.flatten().repeat(2)
+        sigma = (noise.double().square().mean((1, 2, 3)) / inside).sqrt()
+        outputs = denoiser(inputs, sigma.to(inputs.dtype))
+    plain, moved = (
+        subbands.project(units.from_user(x.reshape(len(noisy), -1, *x.shape[2:])))
+        for x in outputs.chunk(2)
+    )
+    return plain, moved
 
-    def _probed(
-        self, message: Message, noisy: Tensor, noise: Tensor, probe: Tensor
-    ) -> Estimate:
-        encoding = self.encoding
-        step = encoding.synthesise(
-            probe * encoding.expand(PROBE_STEP * message.variance.sqrt())
-        )
-        # Other denoisers need not be scale-equivariant, so they work in the user's units.
-        inputs = torch.cat(
-            [self._split(encoding.to_user(x)) for x in (noisy, noisy + step)]
-        )
-        draw = self._split(encoding.to_user(noise)).repeat(2, 1, 1, 1)
-        if isinstance(self.denoiser, CorrCorr):
-            outputs = self.denoiser(inputs, noise=draw)
-        else:
-            inside = encoding.filled.flatten().repeat(2)
-            sigma = (draw.double().square().mean((1, 2, 3)) / inside).sqrt()
-            outputs = self.denoiser(inputs, sigma.to(inputs.dtype))
-        mean, moved = (
-            self._coefficients(
-                encoding.from_user(x.reshape(len(noisy), -1, *x.shape[2:]))
-            )
-            for x in outputs.chunk(2)
-        )
-        alpha = divergence(encoding.analyse(step), moved - mean, encoding)
-        return Estimate(mean, alpha.clamp(*ALPHA_RANGE))
 
-    def _split(self, x: Tensor) -> Tensor:
-        """Make each set an image of its own."""
-        return x.reshape(-1, 1 if self.encoding.real else 2, *x.shape[2:])
-
-    def _coefficients(self, x: Tensor) -> Tensor:
-        return self.encoding.analyse(self.encoding.project(x))
+def _each_set(x: Tensor, problem: Problem) -> Tensor:
+    """Make each set an image of its own."""
+    return x.reshape(-1, 1 if problem.units.real else 2, *x.shape[2:])

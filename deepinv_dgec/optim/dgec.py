@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -14,32 +15,42 @@ from deepinv.physics import LinearPhysics
 from torch import Tensor, nn
 
 from deepinv_dgec.models import CorrCorr
-from deepinv_dgec.optim.error import predict_error
-from deepinv_dgec.optim.run import Run, Schedule
-from deepinv_dgec.optim.settings import check_max_iter, check_positive
+from deepinv_dgec.optim.batch import Batch, assemble
+from deepinv_dgec.optim.denoising import predicts_error
+from deepinv_dgec.optim.error import (
+    ErrorModel,
+    doubt_about,
+    packaged_error_model,
+    predict_error,
+)
+from deepinv_dgec.optim.settings import (
+    Params,
+    check_max_iter,
+    check_positive,
+    merged_params,
+)
+from deepinv_dgec.optim.watch import DGECState, observe
 from deepinv_dgec.physics.wavelet_mri import on_coefficients
 from deepinv_dgec.wavelets import WaveletTransform
+
+#: What ``compute_metrics`` records beside deepinv's own: fields of :class:`DGECState`.
+_METRICS = ("alpha_linear", "alpha_denoiser", "gap", "stepsize")
+_OPTIONS = {"custom_metrics", "custom_init", "verbose", "show_progress_bar"}
 
 
 class DivergenceWarning(RuntimeWarning):
     """An iteration began to diverge, and went back to its best iterate."""
 
 
-@dataclass(frozen=True)
-class DGECState:
-    """What a callback sees after each iteration. Images are real ``[B,2,H,W]``, in the data's units."""
-
-    #: Counts from 1.
-    iteration: int
-    #: The estimate, :math:`\Psi^\top \hat c_2`.
-    estimate: Tensor
-    #: The denoiser's input, :math:`\Psi^\top r_2`.
-    denoiser_input: Tensor
-    #: The draw of that input's error, :math:`e`.
-    noise: Tensor
-    #: :math:`v_2`, the predicted mean squared magnitude of that error in each subband: ``[B,n_subbands]``, or
-    #: ``[B,S,n_subbands]`` for several sets of maps.
-    variance: Tensor
+def warn_of_divergence(indices: list[int], noun: str = "image") -> None:
+    """Warn if there are any ``indices``."""
+    if indices:
+        warnings.warn(
+            f"D-GEC began to diverge on {noun}(s) {indices} and recovered from the best iterate. "
+            "Check the noise level, the coil maps and the denoiser.",
+            DivergenceWarning,
+            stacklevel=3,
+        )
 
 
 @dataclass(frozen=True)
@@ -54,36 +65,47 @@ class DGECResult:
     iterations: list[int]
     #: For each image, why its error was withheld, or ``None``.
     notes: list[str | None]
+    #: Whether the error model was fitted to this very denoiser. If not, the map is only approximate.
+    calibrated: bool
+    #: The images that began to diverge, and went back to their best iterate.
+    diverged: list[int]
 
 
 class DGECIteration(OptimIterator):
-    """
-    One iteration of :class:`~deepinv_dgec.DGEC`. The iterate holds the image under ``"est"``, and all else under ``"run"``.
+    """One iteration of :class:`~deepinv_dgec.DGEC`: :func:`~deepinv_dgec.optim.step` in deepinv's form."""
 
-    :param Schedule schedule: the iteration's constants.
-    """
-
-    def __init__(self, schedule: Schedule | None = None) -> None:
+    def __init__(self) -> None:
         super().__init__(has_cost=False)
-        self.schedule = schedule or Schedule()
 
-    def forward(self, X: dict[str, Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """Advance the run in ``X``, which already holds the data and the denoiser."""
-        run: Run = X["run"]
-        encoding = run.encoding
-        middle = run.advance(X["early_stop"]).middle
-        image = encoding.to_user(encoding.synthesise(run.estimate))
+    def forward(
+        self,
+        X: dict[str, Any],
+        cur_data_fidelity: Any,
+        cur_prior: PnP,
+        cur_params: Params,
+        *args: Any,
+    ) -> dict[str, Any]:
+        """Return the next iterate. It holds the image under ``"est"``, and the problem and state under ``"batch"``."""
+        if X["batch"].running is None:
+            return X
+        denoiser = X["quick"] if cur_params["bfloat16"] else None
+        batch = X["batch"].advance(
+            denoiser or cur_prior.denoiser, cur_params, X["strength"], X["early_stop"]
+        )
         if X["callback"] is not None:
-            assert middle.draw is not None
-            noisy, noise = (
-                encoding.to_user(encoding.synthesise(c))
-                for c in (middle.mean, middle.draw)
-            )
-            variance = middle.variance * encoding.scale[:, None, None].square()
-            X["callback"](
-                DGECState(run.iteration, image, noisy, noise, variance.squeeze(1))
-            )
-        return X | {"est": (X["to_domain"](image),)}
+            X["callback"](observe(list(batch)))
+        return X | {"est": (X["to_domain"](_image(batch)),), "batch": batch}
+
+
+def _image(batch: Batch) -> Tensor:
+    parts = list(batch)
+    return assemble(parts, [p.problem.units.to_user(p.state.image) for p in parts])
+
+
+def _diverged(batch: Batch) -> list[int]:
+    parts = list(batch)
+    restarts = assemble(parts, [part.state.restarts for part in parts])
+    return restarts.nonzero().flatten().tolist()
 
 
 def _estimate(X: dict[str, Any]) -> Tensor:
@@ -91,7 +113,7 @@ def _estimate(X: dict[str, Any]) -> Tensor:
 
 
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
+def evaluating(model: nn.Module) -> Iterator[None]:
     """Switch off dropout and batch statistics, which would tie a batch's images together."""
     training = [module for module in model.modules() if module.training]
     model.eval()
@@ -153,6 +175,14 @@ class DGEC(BaseOptim):
     :param str wavelet: an orthogonal wavelet. A :class:`~deepinv_dgec.WaveletMRI` physics brings its own.
     :param int levels: depth of the transform.
     :param Callable callback: called with a :class:`~deepinv_dgec.optim.DGECState` after each iteration.
+    :param dict params_algo: changes to the iteration's constants, which :doc:`/method` lists. As in deepinv, a
+        list holds one value for each iteration.
+    :param bool unfold: let gradients reach the denoiser, the data and the physics, as for
+        :class:`deepinv.Trainer`. Memory then grows with the iterations.
+    :param Sequence[str] trainable_params: with ``unfold``, which of ``"stepsize"`` and ``"momentum"`` to learn.
+    :param deepinv_dgec.optim.ErrorModel error_model: what :meth:`solve` predicts the error with. By default it
+        is the packaged network that was fitted to the denoiser.
+    :param torch.device, str device: where to put the denoiser.
     :param kwargs: ``custom_metrics``, ``custom_init``, ``verbose`` and ``show_progress_bar`` of
         :class:`deepinv.optim.BaseOptim`.
     """
@@ -168,19 +198,26 @@ class DGEC(BaseOptim):
         wavelet: str = "haar",
         levels: int = 4,
         callback: Callable[[DGECState], None] | None = None,
+        params_algo: Params | None = None,
+        unfold: bool = False,
+        trainable_params: Sequence[str] = (),
+        error_model: ErrorModel | None = None,
+        device: torch.device | str | None = None,
         **kwargs: Any,
     ) -> None:
         check_positive(strength=strength)
         check_max_iter(max_iter)
-        if unknown := set(kwargs) - {
-            "custom_metrics",
-            "custom_init",
-            "verbose",
-            "show_progress_bar",
-        }:
+        if unknown := set(kwargs) - _OPTIONS:
             raise TypeError(f"DGEC does not take {', '.join(sorted(unknown))}.")
+        if set(trainable_params) - ({"stepsize", "momentum"} if unfold else set()):
+            raise ValueError(
+                "trainable_params needs unfold=True, and takes stepsize and momentum."
+            )
         super().__init__(
             DGECIteration(),
+            params_algo=merged_params(params_algo),
+            unfold=unfold,
+            trainable_params=list(trainable_params),
             prior=PnP(CorrCorr() if denoiser is None else denoiser),
             max_iter=max_iter,
             early_stop=early_stop,
@@ -191,6 +228,12 @@ class DGEC(BaseOptim):
         self.prior: nn.ModuleList = nn.ModuleList(self.prior)
         self.sigma, self.strength, self.callback = sigma, strength, callback
         self.transform = WaveletTransform(wavelet, levels)
+        self.error_model = error_model
+        # It follows .double(), even if the denoiser has no weights.
+        self.register_buffer(
+            "_precision", torch.zeros((), dtype=torch.float32), persistent=False
+        )
+        self.to(device)
 
     @property
     def denoiser(self) -> nn.Module:
@@ -204,7 +247,6 @@ class DGEC(BaseOptim):
         init: Any = None,
         x_gt: Tensor | None = None,
         compute_metrics: bool = False,
-        **kwargs: Any,
     ) -> Any:
         """
         Reconstruct a batch.
@@ -213,30 +255,58 @@ class DGEC(BaseOptim):
         :param deepinv.physics.LinearPhysics physics: any linear physics on 2-D images.
         :param init: a first guess, as :meth:`deepinv.optim.BaseOptim.forward` takes it.
         :param torch.Tensor x_gt: the truth, for the metrics.
-        :param bool compute_metrics: also return deepinv's metrics of each iteration.
+        :param bool compute_metrics: also return each iteration's metrics: deepinv's, and the ``alpha_linear``,
+            ``alpha_denoiser``, ``gap`` and ``stepsize`` of :class:`~deepinv_dgec.optim.DGECState`.
         :return: the images, ``[B,2,H,W]``, or their coefficients if ``physics`` is a
             :class:`~deepinv_dgec.WaveletMRI`.
         """
         X, metrics = self._iterate(
             y, physics, init=init, x_gt=x_gt, compute_metrics=compute_metrics
         )
+        warn_of_divergence(_diverged(X["batch"]))
         return (_estimate(X), metrics) if compute_metrics else _estimate(X)
 
-    def solve(self, y: Tensor, physics: LinearPhysics, init: Any = None) -> DGECResult:
-        """Reconstruct a batch as :meth:`forward` does, and predict the error of each pixel."""
+    def solve(
+        self,
+        y: Tensor,
+        physics: LinearPhysics,
+        init: Any = None,
+        *,
+        error_map: bool = True,
+        warn: bool = True,
+    ) -> DGECResult:
+        """
+        Reconstruct a batch as :meth:`forward` does, and predict the error of each pixel.
+
+        :param bool error_map: ``False`` saves the time of that prediction, and leaves it NaN.
+        :param bool warn: ``False`` only lists the images that diverged.
+        """
         X, _ = self._iterate(y, physics, init=init)
-        error, notes = predict_error(X["run"])
-        return DGECResult(_estimate(X), error, X["run"].iterations.tolist(), notes)
+        parts, diverged = list(X["batch"]), _diverged(X["batch"])
+        if warn:
+            warn_of_divergence(diverged)
+        model = self.error_model or packaged_error_model(self.denoiser)
+        reason = doubt_about(self.denoiser, self.strength, parts[0].problem)
+        with torch.no_grad(), torch.autocast(y.device.type, enabled=False):
+            error, notes = predict_error(
+                parts, model, reason if error_map else "it was not asked for"
+            )
+        counts = [torch.full_like(part.rows, part.state.iteration) for part in parts]
+        iterations = assemble(parts, counts).tolist()
+        calibrated = model.fits(self.denoiser)
+        return DGECResult(_estimate(X), error, iterations, notes, calibrated, diverged)
 
     def init_iterate_fn(
         self, y: Tensor, physics: LinearPhysics, init: Any = None, cost_fn: Any = None
     ) -> dict[str, Any]:
         """Check the input and build the first iterate."""
         self.params_algo = self.init_params_algo.copy()
-        wrapped = on_coefficients(physics, self.transform)
-        to_domain = wrapped.to_coefficients if wrapped is physics else nn.Identity()
-        encoding = wrapped.encode(y, self.sigma)
-        start = to_domain(encoding.to_user(encoding.adjoint))
+        wrapped, to_domain = on_coefficients(physics, self.transform)
+        double = y.dtype == self._precision.dtype == torch.float64
+        problem = wrapped.encode(
+            y, self.sigma, precision=torch.float64 if double else torch.float32
+        )
+        start = to_domain(problem.units.to_user(problem.equations.adjoint))
         guess = None
         if init is not None or self.custom_init is not None:
             guess = _estimate(super().init_iterate_fn(y, physics, init))
@@ -246,42 +316,67 @@ class DGEC(BaseOptim):
                 )
             start = guess
             if wrapped is physics:
-                guess = wrapped.transform.synthesise(guess, encoding.img_size)
-        run = Run(
-            encoding,
-            self.denoiser,
-            self.fixed_point.iterator.schedule,
-            self.strength,
-            guess,
-        )
+                guess = wrapped.transform.synthesise(guess, problem.subbands.img_size)
+            guess = problem.units.from_user(guess)
+        quick = None
+        if not self.unfold and predicts_error(self.denoiser, problem):
+            quick = self.denoiser.quick()  # type: ignore[operator]
         return {
             "est": (start,),
             "cost": None,
-            "run": run,
+            "batch": Batch.start(problem, guess),
             "to_domain": to_domain,
-            "early_stop": self.early_stop,
+            "quick": quick,
             "callback": self.callback,
+            "strength": self.strength,
+            "early_stop": self.early_stop,
         }
 
     def check_conv_fn(self, it: int, X_prev: dict[str, Any], X: dict[str, Any]) -> bool:
         """Whether every image is finished."""
-        self.has_converged = bool(X["run"].done.all())
-        return self.has_converged
+        return X["batch"].running is None
 
-    @torch.no_grad()
+    def init_metrics_fn(
+        self, X_init: dict[str, Any], x_gt: Tensor | None = None
+    ) -> Any:
+        """deepinv's metrics, and an empty list per image for each of ours."""
+        rows = range(len(_estimate(X_init)))
+        ours: dict[str, Any] = {name: [[] for _ in rows] for name in _METRICS}
+        return super().init_metrics_fn(X_init, x_gt) | ours
+
+    def update_metrics_fn(
+        self,
+        metrics: Any,
+        X_prev: dict[str, Any],
+        X: dict[str, Any],
+        x_gt: Tensor | None = None,
+    ) -> Any:
+        """Add the metrics of one iteration."""
+        seen = observe(list(X["batch"]))
+        for name in _METRICS:
+            means = getattr(seen, name).reshape(len(metrics[name]), -1).mean(1)
+            for curve, value in zip(metrics[name], means.tolist(), strict=True):
+                curve.append(value)
+        return super().update_metrics_fn(metrics, X_prev, X, x_gt)
+
     def _iterate(
         self, y: Tensor, physics: LinearPhysics, **kwargs: Any
     ) -> tuple[dict[str, Any], Any]:
-        self.has_converged = False
+        if not isinstance(y, Tensor):
+            raise ValueError(f"y must be a tensor, got {type(y).__name__}.")
+        for tensor in chain(self.denoiser.parameters(), self.denoiser.buffers()):
+            if tensor.device != y.device:
+                raise ValueError(
+                    f"y is on {y.device}, but the denoiser is on {tensor.device}. "
+                    f"Use DGEC(device='{y.device}') or model.to('{y.device}')."
+                )
         self.fixed_point.max_iter = self.max_iter
         self.fixed_point.early_stop = self.early_stop
-        with _evaluating(self):
+        with (
+            nullcontext() if self.unfold else evaluating(self.denoiser),
+            nullcontext() if self.unfold else torch.no_grad(),
+            torch.autocast(y.device.type, enabled=False),
+        ):
             X, metrics = self.fixed_point(y, physics, **kwargs)
-        if diverged := X["run"].restarts.nonzero().flatten().tolist():
-            warnings.warn(
-                f"D-GEC began to diverge on image(s) {diverged} and recovered from the best iterate. "
-                "Check the noise level, the coil maps and the denoiser.",
-                DivergenceWarning,
-                stacklevel=2,
-            )
+        self.has_converged = X["batch"].running is None
         return X, metrics

@@ -2,38 +2,49 @@
 
 from __future__ import annotations
 
+from typing import Protocol
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from deepinv_dgec.models.error_net import packaged_error_net
+from deepinv_dgec.optim.batch import Part, assemble
+from deepinv_dgec.optim.denoising import predicts_error
 from deepinv_dgec.optim.error_features import Evidence, gather_evidence
-from deepinv_dgec.optim.run import Run
-from deepinv_dgec.physics.encoding import per_image
-from deepinv_dgec.physics.masks import kspace_radius
-from deepinv_dgec.tensors import ifft2c
+from deepinv_dgec.optim.iteration import State
+from deepinv_dgec.physics.problem import Problem
+from deepinv_dgec.tensors import per_image
 
-#: Random masks leave side lobes below this share of the peak, and regular ones above it.
-SHARP_ALIAS = 0.4
 MIN_STRENGTH = 0.75
 
 
-def predict_error(run: Run) -> tuple[Tensor, list[str | None]]:
-    """Return the rms error of each pixel, ``[B,S,H,W]``, and per image why it was withheld as NaN."""
-    encoding = run.encoding
-    reasons = [_reason_to_withhold(run, index) for index in range(len(run.done))]
-    variance = torch.full_like(encoding.adjoint.real, torch.nan)
-    if not all(reasons):
-        for index, evidence in enumerate(gather_evidence(run)):
-            if not reasons[index]:
-                variance[index] = _corrected(evidence)
-    return variance.sqrt() * per_image(encoding.scale), reasons
+class ErrorModel(Protocol):
+    """Turns the last state of a run into its error map."""
+
+    def __call__(self, problem: Problem, state: State) -> Tensor:
+        """Return the expected squared error of each pixel of ``state.image``, in the problem's units."""
+
+    def fits(self, denoiser: nn.Module) -> bool:
+        """Whether this model was fitted to the errors of ``denoiser``."""
+
+
+class Old:
+    def __call__(self, problem, state):
+        return torch.stack([_corrected(e) for e in gather_evidence(problem, state)])
+
+    def fits(self, denoiser):
+        return False
+
+
+def packaged_error_model(denoiser):
+    return Old()
 
 
 def _corrected(evidence: Evidence) -> Tensor:
     """The denoiser's own map, with the total and the distribution that the network finds."""
     network = packaged_error_net(evidence.unit.device)
-    spectrum, factor = network(evidence.spectral, evidence.spatial)
+    spectrum, factor = network(evidence.spectral.float(), evidence.spatial.float())
     factor = factor - factor.amax((2, 3), keepdim=True)
     factor = interpolate(factor, evidence.variance.shape[1:], mode="bilinear")
     shape = evidence.variance / evidence.unit * factor[:, 0].exp()
@@ -41,25 +52,41 @@ def _corrected(evidence: Evidence) -> Tensor:
     return shape / (shape.mean((1, 2), keepdim=True) + 1e-30) * total
 
 
-def _reason_to_withhold(run: Run, index: int) -> str | None:
-    encoding = run.encoding
-    if run.denoising.probe is not None:
+def doubt_about(denoiser: nn.Module, strength: float, problem: Problem) -> str | None:
+    """Why no image that this denoiser made can have an error map, or ``None``."""
+    if not predicts_error(denoiser, problem):
         return "the denoiser does not predict its error in these subbands"
-    if encoding.sampled is None:
-        return "the prediction is calibrated only for the stock Cartesian MRI physics"
-    if run.denoising.strength < MIN_STRENGTH:
+    if strength < MIN_STRENGTH:
         return f"with a strength below {MIN_STRENGTH} the denoiser overlooks part of its error"
-    if run.restarts[index]:
-        return "the iteration diverged and was restarted"
-    if has_unresolved_aliases(encoding.sampled[index], encoding.n_coils):
-        return "the mask is regular and there are too few coils for it, so aliases may pass for anatomy"
     return None
 
 
-def has_unresolved_aliases(sampled: Tensor, n_coils: int) -> bool:
-    """Whether a mask ``[H,W]`` makes sharp copies of the object, and more of them than the coils tell apart."""
-    radius = kspace_radius(*sampled.shape).to(sampled.device)
-    spread = ifft2c(sampled.float()).abs()
-    sharp = (spread * (radius > 0.15)).max() > SHARP_ALIAS * spread.max()
-    rate = sampled[(radius > 0.4) & (radius < 0.7)].float().mean()
-    return bool(sharp & (rate * n_coils < 0.95))
+def predict_error(
+    parts: list[Part], model: ErrorModel, doubt: str | None
+) -> tuple[Tensor, list[str | None]]:
+    """Return the rms error of each pixel, ``[B,S,H,W]``, and per image why it was withheld as NaN."""
+    errors, notes = [], {}
+    for part in parts:
+        state, reasons = part.state, _doubts(part, doubt)
+        # A blank image has had no iteration, and has no error.
+        variance = torch.zeros_like(state.image.real)
+        if state.round is not None and not all(reasons):
+            variance = model(part.problem, state)
+        withheld = variance.new_tensor([torch.nan if r else 1 for r in reasons])
+        errors.append(variance.sqrt() * per_image(part.problem.units.scale * withheld))
+        notes.update(zip(part.rows.tolist(), reasons, strict=True))
+    return assemble(parts, errors), [notes[row] for row in sorted(notes)]
+
+
+def _doubts(part: Part, doubt: str | None) -> list[str | None]:
+    if doubt:
+        return [doubt] * len(part.rows)
+    pairs = zip(
+        part.problem.equations.normal.doubts(),
+        part.state.restarts.tolist(),
+        strict=True,
+    )
+    return [
+        reason or ("the iteration diverged and was restarted" if restarts else None)
+        for reason, restarts in pairs
+    ]

@@ -10,8 +10,9 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from deepinv_dgec.optim.blind_spots import smooth_phase, unseen_texture
-from deepinv_dgec.optim.run import Run
+from deepinv_dgec.optim.iteration import State
 from deepinv_dgec.physics.masks import kspace_radius
+from deepinv_dgec.physics.problem import Problem
 from deepinv_dgec.tensors import box_mean, fft2c, ifft2c, power
 
 #: Spectra are averaged over this many bands along the readout. Across it, each line counts.
@@ -46,22 +47,30 @@ def pool_blocks(images: Tensor) -> Tensor:
     return adaptive_avg_pool2d(images, (height, width))
 
 
-def gather_evidence(run: Run) -> list[Evidence]:
+def gather_evidence(problem: Problem, state: State) -> list[Evidence]:
     """Describe each image of a run on the stock Cartesian physics."""
-    encoding = run.encoding
-    x = encoding.synthesise(run.estimate)
+    subbands, x, last = problem.subbands, state.image, state.round.second
     phase = smooth_phase(x)
-    unseen = unseen_texture(encoding.unweighted(), x, phase)
+    unseen = unseen_texture(problem, x, phase)
     images = torch.cat(
-        [torch.stack([x, phase, unseen], 1), encoding.synthesise(run.residues)], 1
+        [
+            torch.stack([x, phase, unseen], 1),
+            torch.stack(
+                [last.image - last.noisy, 2 * (state.latest - state.average)], 1
+            ),
+        ],
+        1,
     )
-    variance = encoding.transform.spread(run.error, encoding.img_size)
-    variance = encoding.project(variance).real
-    return [_describe(run, i, variance[i], *own) for i, own in enumerate(images)]
+    variance = subbands.transform.spread(last.error, subbands.img_size)
+    variance = subbands.project(variance).real
+    return [
+        _describe(problem, state, i, variance[i], *own) for i, own in enumerate(images)
+    ]
 
 
 def _describe(
-    run: Run,
+    problem: Problem,
+    state: State,
     index: int,
     variance: Tensor,
     x: Tensor,
@@ -70,9 +79,11 @@ def _describe(
     removed: Tensor,
     moved: Tensor,
 ) -> Evidence:
-    encoding, transform = run.encoding, run.encoding.transform
-    assert encoding.sampled is not None
-    sampled, error = encoding.sampled[index], run.error[index]
+    transform, normal = problem.subbands.transform, problem.equations.normal
+    sampled, error = (
+        torch.fft.fftshift(normal.weights[index, 0] != 0),
+        state.round.second.error[index],
+    )
     unit = variance.mean((1, 2), keepdim=True) + 1e-20
     transposed = bool(
         (sampled != sampled.roll(1, 0)).sum() > (sampled != sampled.roll(1, 1)).sum()
@@ -94,15 +105,15 @@ def _describe(
         power(fft2c(removed)),
         power(fft2c(moved)),
         torch.fft.fftshift(
-            encoding.weight_spectrum(transform.subband_mean(error)), (1, 2)
+            problem.subbands.spectrum(transform.subband_mean(error)), (1, 2)
         ),
     )
     shares = torch.stack([power(unseen_kspace), 1e3 * share**3], 1)
     layout = torch.stack([sampled, kspace_radius(*sampled.shape).to(x.device)])
     constants = [
-        encoding.noise_variance[index] / unit,
+        problem.noise.variance[index] / unit,
         (variance / unit).square().mean((1, 2), keepdim=True),
-        torch.full_like(unit, encoding.n_coils),
+        torch.full_like(unit, normal.n_coils),
     ]
     logs = _log(pool_bands(torch.cat([spectra, shares], 1), transposed))
     spectral = [

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ from deepinv_dgec.tensors import power
 class Partition(Protocol):
     """A division of the coefficients into subbands."""
 
-    def subband_mean(self, values: Tensor) -> Tensor:
+    def mean(self, values: Tensor) -> Tensor:
         """Average per-coefficient values over each subband."""
 
     def expand(self, values: Tensor) -> Tensor:
@@ -56,6 +56,15 @@ class Estimate:
 
 
 Stage = Callable[[Message], Estimate]
+First = TypeVar("First", bound=Estimate)
+Second = TypeVar("Second", bound=Estimate)
+
+
+def divergence(probe: Tensor, response: Tensor, partition: Partition) -> Tensor:
+    r"""Estimate :math:`\alpha` from one probe :math:`q`: :math:`\operatorname{Re}\langle q_b, (Jq)_b \rangle / \|q_b\|^2` for each subband :math:`b`."""
+    products = probe.conj() * torch.stack([response, probe])
+    overlap, energy = partition.mean(products.real)
+    return overlap / energy.clamp_min(1e-30)
 
 
 def onsager(message: Message, estimate: Estimate, partition: Partition) -> Message:
@@ -68,36 +77,39 @@ def onsager(message: Message, estimate: Estimate, partition: Partition) -> Messa
     gain = estimate.alpha / (1 - estimate.alpha)
     gains = partition.expand(gain)
     change = estimate.mean - message.mean
-    mean = estimate.mean + gains * change
+    mean = estimate.mean.addcmul(gains, change)
     if estimate.twin is not None:
         before, after = estimate.twin
-        draw = after + gains * (after - before)
-        return Message(mean, partition.subband_mean(power(draw)), draw=draw)
+        draw = after.addcmul(gains, after - before)
+        return Message(mean, partition.mean(power(draw)), draw=draw)
     if estimate.error is not None:
         # A posterior mean's error is orthogonal to every function of its input.
-        added = gain.square() * partition.subband_mean(power(change))
-        variance = partition.subband_mean(estimate.error) + added
+        added = gain.square() * partition.mean(power(change))
+        variance = partition.mean(estimate.error) + added
         return Message(mean, variance, profile=estimate.error)
     return Message(mean, message.variance * gain)
 
 
 @dataclass(frozen=True)
-class Round:
+class Round(Generic[First, Second]):
     """Everything that one iteration computed."""
 
     #: :math:`\hat c_1`.
-    first: Estimate
+    first: First
     #: :math:`r_2` and :math:`v_2`.
     middle: Message
     #: :math:`\hat c_2`.
-    second: Estimate
+    second: Second
     #: The next :math:`r_1` and :math:`v_1`, before damping.
     proposal: Message
 
 
 def gec_round(
-    message: Message, first: Stage, second: Stage, partition: Partition
-) -> Round:
+    message: Message,
+    first: Callable[[Message], First],
+    second: Callable[[Message], Second],
+    partition: Partition,
+) -> Round[First, Second]:
     """Pass ``message`` through both stages."""
     estimate_1 = first(message)
     middle = onsager(message, estimate_1, partition)
@@ -107,6 +119,6 @@ def gec_round(
 
 def damp(old: Message, new: Message, step: Tensor, partition: Partition) -> Message:
     """Move each subband's mean and standard deviation the share ``step`` from ``old`` to ``new``."""
-    mean = old.mean + partition.expand(step) * (new.mean - old.mean)
-    deviation = torch.lerp(old.variance.sqrt(), new.variance.sqrt(), step)
+    mean = old.mean.addcmul(partition.expand(step), new.mean - old.mean)
+    deviation = old.variance.sqrt().lerp(new.variance.sqrt(), step)
     return Message(mean, deviation.square(), profile=new.profile)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+
 import torch
 from torch import Tensor
 
-from deepinv_dgec.optim.gec import Message, Round
-from deepinv_dgec.tensors import power
+from deepinv_dgec.optim.gec import Message
+from deepinv_dgec.tensors import choose, inner
 
 #: An image has diverged once the gap between the two stages is this many times its least value.
 GROWTH = 6.0
@@ -16,20 +18,8 @@ HARMLESS = 0.2
 LARGE = 0.05
 
 
-def total(values: Tensor) -> Tensor:
-    """Sum ``[B,S,H,W]`` over each image."""
-    return values.sum((1, 2, 3))
-
-
-def choose(which: Tensor, new: Tensor, old: Tensor) -> Tensor:
-    """Take ``new`` for the images in ``which``, and ``old`` for the others."""
-    if which.all() or not which.any():
-        return new if which[0] else old
-    return torch.where(which.view(-1, *[1] * (new.ndim - 1)), new, old)
-
-
 def choose_message(which: Tensor, new: Message, old: Message) -> Message:
-    """As :func:`choose`, for messages."""
+    """Take ``new`` for the images in ``which``, and ``old`` for the others."""
     profile = None
     if new.profile is not None and old.profile is not None:
         profile = choose(which, new.profile, old.profile)
@@ -37,50 +27,67 @@ def choose_message(which: Tensor, new: Message, old: Message) -> Message:
     return Message(mean, choose(which, new.variance, old.variance), profile=profile)
 
 
+@dataclass(frozen=True)
 class Safeguard:
-    r"""
-    Watches the gap :math:`\|\hat c_2 - \hat c_1\|^2`, which closes as an image converges.
+    r"""Watches the gap :math:`\|\hat c_2 - \hat c_1\|^2`, which closes as an image converges."""
 
-    :param Message message: the first message.
-    :param torch.Tensor estimate: the coefficients of zero filling.
-    """
+    #: The message that gave the best iterate.
+    message: Message
+    #: The linear stage's image from it, which fits the data whatever the denoiser has done.
+    image: Tensor
+    #: ``[B]``: the energy of zero filling, and the gap and the predicted error of the best iterate.
+    energy: Tensor
+    least_gap: Tensor
+    least_error: Tensor
+    #: ``[B]``: the least gap since the noise model last changed.
+    reference: Tensor
 
-    def __init__(self, message: Message, estimate: Tensor) -> None:
-        #: The message that gave the least gap.
-        self.message = message
-        #: The linear stage's estimate from it, which fits the data whatever the denoiser has done.
-        self.estimate = estimate
-        self._energy = total(power(estimate))
-        self._least_gap = self._reference = torch.full_like(self._energy, torch.inf)
-        self._least_error = self._least_gap
-        self._rounds = 0
+    @classmethod
+    def start(cls, message: Message, zero_filled: Tensor) -> Safeguard:
+        """The safeguard of a run that has only its first message."""
+        energy = inner(zero_filled, zero_filled).detach()
+        unknown = torch.full_like(energy, torch.inf)
+        return cls(message, zero_filled, energy, unknown, unknown, unknown)
 
-    def forgive(self, which: Tensor) -> None:
+    def reset(self, which: Tensor) -> Safeguard:
         """Let the gap jump once for the images in ``which``, whose problem has changed."""
-        self._reference = torch.where(which, torch.inf, self._reference)
+        return replace(self, reference=self.reference.masked_fill(which, torch.inf))
 
-    def check(self, message: Message, result: Round, error: Tensor) -> Tensor:
-        """Return which images are healthy after the round that ``message`` began."""
-        gap = total(power(result.second.mean - result.first.mean))
+    def check(
+        self,
+        iteration: int,
+        message: Message,
+        image: Tensor,
+        gap: Tensor,
+        error: Tensor,
+    ) -> tuple[Tensor, Safeguard]:
+        """
+        Return which images are healthy, and the safeguard that has seen this iteration.
+
+        :param int iteration: counted from 0.
+        :param Message message: the message that began it.
+        :param torch.Tensor image: the linear stage's image.
+        :param torch.Tensor gap: ``[B]``.
+        :param torch.Tensor error: ``[B]``, the total predicted squared error.
+        """
         # Rounding alone leaves tiny gaps, and only the first rounds may leave large ones.
-        ceiling = max(LARGE, 2 * 0.5**self._rounds) * self._energy
-        limit = (GROWTH * self._reference).clamp(1e-5 * self._energy, ceiling)
-        healthy = (gap <= limit) & result.proposal.variance.isfinite().flatten(1).all(1)
+        ceiling = max(LARGE, 2 * 0.5**iteration) * self.energy
+        limit = (GROWTH * self.reference).clamp(1e-5 * self.energy, ceiling)
+        healthy = (gap <= limit) & (error < torch.inf)
 
-        sound = (gap <= LARGE * self._energy) | (self._rounds == 0)
-        predicted = total(error)
-        gap = gap.maximum(HARMLESS * predicted)
         # Both stages can drift away together, and then only the predicted error shows it.
-        sound &= predicted <= 1.1 * self._least_error
-        best = healthy & sound & (gap <= self._least_gap)
-        least = self._least_error.minimum(predicted)
-        self._least_error = choose(best, least, self._least_error)
+        best = healthy & (error <= 1.1 * self.least_error)
+        reference = self.reference
+        gap, whole_gap = gap.maximum(HARMLESS * error), gap
         # The first round starts from nothing, and says little about the next.
-        if self._rounds:
-            least = self._reference.minimum(gap)
-            self._reference = choose(healthy, least, self._reference)
-        self._least_gap = choose(best, gap, self._least_gap)
-        self.message = choose_message(best, message, self.message)
-        self.estimate = choose(best, result.first.mean, self.estimate)
-        self._rounds += 1
-        return healthy
+        if iteration:
+            best = best & (whole_gap <= LARGE * self.energy) & (gap <= self.least_gap)
+            reference = torch.where(healthy, reference.minimum(gap), reference)
+        return healthy, Safeguard(
+            choose_message(best, message, self.message),
+            choose(best, image, self.image),
+            self.energy,
+            torch.where(best, gap, self.least_gap),
+            torch.where(best, self.least_error.minimum(error), self.least_error),
+            reference,
+        )

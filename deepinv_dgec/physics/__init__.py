@@ -1,7 +1,6 @@
 """Wavelet-domain MRI physics, sampling masks, coil maps and noise."""
 
 from deepinv_dgec.physics.coils import biot_savart_maps, birdcage_maps
-from deepinv_dgec.physics.encoding import Encoding
 from deepinv_dgec.physics.espirit import espirit_maps
 from deepinv_dgec.physics.masks import (
     LineMaskGenerator,
@@ -13,16 +12,17 @@ from deepinv_dgec.physics.noise_estimation import (
     estimate_noise_covariance,
     estimate_sigma,
 )
+from deepinv_dgec.physics.problem import Problem
 from deepinv_dgec.physics.subband_noise import SubbandNoise
 from deepinv_dgec.physics.wavelet_mri import WaveletMRI
 from deepinv_dgec.physics.whitening import mix_coils, whitening_matrix
 
 __all__ = [
-    "Encoding",
     "LineMaskGenerator",
     "MultiSetMRI",
     "PointMaskGenerator",
     "PoissonMaskGenerator",
+    "Problem",
     "SubbandNoise",
     "WaveletMRI",
     "biot_savart_maps",

@@ -1,29 +1,30 @@
-"""The fast encoding of Cartesian MRI."""
+"""The normal equations of Cartesian MRI: no FFT shifts, and no FFT along the readout for line masks."""
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
-from deepinv.physics import MRI, LinearPhysics, MultiCoilMRI
+from deepinv.physics import LinearPhysics
 from torch import Tensor
+from torch.nn.functional import one_hot
 
-from deepinv_dgec.physics.encoding import Encoding, check_measurements, peak, per_image
-from deepinv_dgec.physics.multiset import MultiSetMRI
+from deepinv_dgec.physics.equations import Equations, Measurements, NormalOperator
+from deepinv_dgec.physics.masks import kspace_radius
 from deepinv_dgec.physics.noise_estimation import estimate_sigma
-from deepinv_dgec.physics.noise_rings import NoiseRings
-from deepinv_dgec.tensors import ifft2c, power, to_complex
-from deepinv_dgec.wavelets import WaveletTransform
+from deepinv_dgec.physics.noise_model import RING_EDGES, as_sigma
+from deepinv_dgec.physics.units import Units
+from deepinv_dgec.tensors import constant, peak, per_image, power, to_complex
 
-CARTESIAN = (MRI, MultiCoilMRI, MultiSetMRI)
-# Coils are transformed in groups of at most this many pixels, which a CPU's cache holds.
+# A CPU transforms coils in groups of at most this many pixels, which its cache holds.
 _GROUP_PIXELS = 2**19
+#: Random masks leave side lobes below this share of the peak, and regular ones above it.
+SHARP_ALIAS = 0.4
 
 
 def unpack(y: Tensor, physics: LinearPhysics) -> tuple[Tensor, Tensor, Tensor | None]:
     """Check the shapes, and return k-space ``[B,N,H,W]``, the mask ``[B,H,W]`` and maps ``[B,S,N,H,W]``."""
-    check_measurements(y)
     mask, maps = physics.mask, getattr(physics, "coil_maps", None)
     layout = "[B,2,H,W]" if maps is None else "[B,2,N,H,W]"
     if y.is_complex() or y.ndim != layout.count(",") + 1 or y.shape[1] != 2:
@@ -37,7 +38,7 @@ def unpack(y: Tensor, physics: LinearPhysics) -> tuple[Tensor, Tensor, Tensor | 
             raise ValueError(
                 f"The coil maps, {list(physics.coil_maps.shape)}, do not match the shape of y, {list(y.shape)}."
             )
-        if not maps.isfinite().all():
+        if not peak(maps).isfinite().all():
             raise ValueError(
                 "The coil maps hold NaN or infinite values. Set those to zero."
             )
@@ -46,152 +47,242 @@ def unpack(y: Tensor, physics: LinearPhysics) -> tuple[Tensor, Tensor, Tensor | 
         raise ValueError(
             f"The mask, {list(mask.shape)}, does not match the shape of y, {list(y.shape)}."
         )
-    if mask.device != y.device:
-        raise ValueError(f"y is on {y.device}, but the physics is on {mask.device}.")
     if not mask.isfinite().all() or not torch.equal(mask[:, 0], mask[:, -1]):
         raise ValueError(
             "The mask must be finite, and the same for the real and imaginary channel."
         )
     if not mask.flatten(1).any(1).all():
         raise ValueError("The mask is empty: it samples no point of k-space.")
-    return kspace, mask[:, 0].float().expand(len(y), *y.shape[-2:]), maps
+    return kspace, mask[:, 0].to(kspace.real.dtype).expand(len(y), *y.shape[-2:]), maps
 
 
-class CartesianEncoding(Encoding):
-    """Encoding of the stock MRI physics, without FFT shifts, and without the readout FFT for line masks."""
+@dataclass(frozen=True)
+class Coils:
+    """Coil maps ``[B,S,N,H,W]``, with an rms norm of one over their support."""
 
-    def __init__(
-        self,
-        y: Tensor,
-        physics: LinearPhysics,
-        transform: WaveletTransform,
-        sigma: float | Tensor | None,
-    ) -> None:
-        super().__init__(transform)
-        kspace, mask, maps = unpack(y, physics)
-        self.sampled, self.n_coils = mask != 0, kspace.shape[1]
-        if sigma is None:
-            sigma = estimate_sigma(kspace, self.sampled)
-        gain = peak(mask)
-        mask = mask / gain[:, None, None]
-        self._mask = torch.fft.ifftshift(mask, (-2, -1))[:, None]
-        self._maps: Tensor | None = None
-        if maps is not None:
-            gain = gain * self._set_maps(maps)
-        self._set_weights(self._mask)
+    maps: Tensor
+    conjugates: Tensor
+    #: The transform of each set's power spectrum, which blurs the mask into the operator's diagonal.
+    blur: Tensor
 
-        data_unit = peak(kspace := kspace * mask[:, None])
-        coils = ifft2c((kspace / per_image(data_unit)).to(torch.complex64))
-        image_unit = peak(adjoint := self._combine(coils))
-        self.adjoint = adjoint / per_image(image_unit)
-        self._coil_images = coils / per_image(image_unit)
-        self.scale = data_unit * image_unit / gain
-        self._finish(sigma, data_unit * image_unit)
-        self._rings = NoiseRings(self._mask[:, 0] != 0, self.n_coils)
-
-    def _set_maps(self, maps: Tensor) -> Tensor:
-        """Store the maps with an rms norm of one over their support, and return the factor taken out."""
-        largest = peak(maps)
-        maps = (maps / per_image(largest)[..., None]).to(torch.complex64)
-        energy = power(maps).sum(2)
-        inside = energy > 1e-10
-        if not inside.flatten(1).any(1).all():
-            raise ValueError(
-                "The coil maps are zero everywhere. Estimate them from more calibration data."
-            )
-        norm = (energy.sum((1, 2, 3)) / inside.sum((1, 2, 3))).sqrt()
-        self._maps = (maps / per_image(norm)[..., None]).contiguous()
-        self._conjugate_maps = self._maps.conj().resolve_conj()
-        if not inside.all():
-            self.support = inside.to(torch.complex64)
-        spread = power(torch.fft.fft2(self._maps)).sum(2)
-        spread = spread / spread.sum((-2, -1), keepdim=True).clamp_min(1e-20)
-        self._spread = torch.fft.rfft2(spread).conj()
-        return largest * norm
-
-    def _set_weights(self, amplitudes: Tensor) -> None:
-        """Weigh each sample by the square of ``amplitudes``, ``[B,1,H,W]``."""
-        self._amplitudes = amplitudes
-        self.spectrum = weights = amplitudes.square()
-        varies = [d for d in (-2, -1) if (weights != weights.narrow(d, 0, 1)).any()]
-        self._dims = varies or [-1]
-        self._weights = weights.to(torch.complex64)
-        if self._maps is not None:
-            # The weights, correlated with the maps' summed power spectrum.
-            product = torch.fft.rfft2(weights) * self._spread
-            self.spectrum = torch.fft.irfft2(product, weights.shape[-2:]).clamp_min(0)
-
-    def _coil_groups(self, x: Tensor) -> Iterator[tuple[int, Tensor]]:
+    def groups(self, x: Tensor) -> Iterator[tuple[int, Tensor]]:
         """The coil images of ``x``, a few at a time, each group with the number of its first coil."""
-        if self._maps is None:
-            yield 0, x
-            return
-        step = self.n_coils if x.is_cuda else max(1, _GROUP_PIXELS // x.numel())
-        for first in range(0, self.n_coils, step):
-            maps = self._maps[:, :, first : first + step]
+        count = self.maps.shape[2]
+        step = max(1, _GROUP_PIXELS // x[..., 0, :, :].numel()) if x.is_cpu else count
+        for first in range(0, count, step):
+            maps = self.maps[:, :, first : first + step]
             coils = maps[:, 0] * x[..., :1, :, :]
             for index in range(1, maps.shape[1]):
                 coils.addcmul_(maps[:, index], x[..., index : index + 1, :, :])
             yield first, coils
 
-    def _combine(self, coils: Tensor) -> Tensor:
-        if self._maps is None:
-            return coils
-        return (self._conjugate_maps * coils.unsqueeze(-4)).sum(-3)
-
-    def normal(self, x: Tensor) -> Tensor:
-        """Return :math:`A^H A x`."""
-        total = torch.zeros_like(x)
-        for first, coils in self._coil_groups(x):
-            # A circular convolution commutes with the FFT shifts, so they cancel.
-            kspace = torch.fft.fftn(coils, dim=self._dims).mul_(self._weights)
-            coils = torch.fft.ifftn(kspace, dim=self._dims)
-            if self._maps is None:
-                return coils
-            for coil, image in enumerate(coils.split(1, -3), first):
-                total.addcmul_(self._conjugate_maps[:, :, coil], image)
+    def combine(
+        self, coils: Tensor, first: int = 0, total: Tensor | None = None
+    ) -> Tensor:
+        """Add a group of coil images to the image ``total``."""
+        for index, image in enumerate(coils.split(1, -3), first):
+            maps = self.conjugates[:, :, index]
+            total = maps * image if total is None else total.addcmul_(maps, image)
+        assert total is not None
         return total
 
-    def adjoint_noise(self, generator: torch.Generator) -> Tensor:
-        """Return :math:`A^H w` for a draw :math:`w` of unit variance, the same for each image."""
-        self._noise = torch.randn(
-            self._coil_images.shape[1:],
-            dtype=torch.complex64,
-            device=generator.device,
-            generator=generator,
+
+@dataclass(frozen=True)
+class CartesianOperator(NormalOperator):
+    r""":math:`\sum_n S_n^H F^H \operatorname{Diag}(w) F S_n`, for coil maps :math:`S_n` and sample weights :math:`w`."""
+
+    #: ``[B,1,H,W]``, zero frequency first, and the axes along which they vary.
+    weights: Tensor
+    axes: tuple[int, ...]
+    coils: Coils | None
+
+    @classmethod
+    def of(
+        cls, weights: Tensor, coils: Coils | None, axes: tuple[int, ...] = (-2, -1)
+    ) -> CartesianOperator:
+        """The operator of some real weights."""
+        spectrum = weights
+        if coils is not None:
+            blurred = torch.fft.rfft2(weights) * coils.blur
+            spectrum = torch.fft.irfft2(blurred, weights.shape[-2:]).clamp_min(0)
+        return cls(spectrum, weights.to(weights.dtype.to_complex()), axes, coils)
+
+    @property
+    def diagonal(self) -> bool:
+        return self.n_coils == 1
+
+    @property
+    def n_coils(self) -> int:
+        return 1 if self.coils is None else self.coils.maps.shape[2]
+
+    def effort(self) -> Tensor:
+        weights = self.weights.real
+        if self.coils is None or self.diagonal:
+            return weights.new_full((len(weights),), 2 / 3)
+        # The preconditioner knows neither how the coils fill the gaps between lines, nor how the sets mix.
+        rows, columns = (
+            (weights == weights.narrow(a, 0, 1)).flatten(1).all(1) for a in (-2, -1)
         )
-        return self._back_project(self._noise)
+        sets = self.coils.conjugates.flatten(2).any(2).sum(1).expand(len(weights))
+        return 1 + ((rows | columns) + 2 * (sets > 1)).to(weights) / 3
 
-    def _back_project(self, kspace: Tensor) -> Tensor:
-        return self._combine(torch.fft.ifft2(self._amplitudes * kspace, norm="ortho"))
-
-    def unweighted(self) -> Encoding:
-        """Return an encoding whose :meth:`normal` is as it was before any :meth:`refit_noise`."""
-        plain = copy.copy(self)
-        plain._set_weights(self._mask)
-        return plain
-
-    def refit_noise(self, images: Tensor) -> Tensor | None:
-        """Learn the noise level of each ring of k-space: see :meth:`Encoding.refit_noise`."""
-        # One coil has no more samples than unknowns, so its residual says nothing about the noise.
-        if self.n_coils == 1:
-            return None
-        sampled = self._mask != 0
-        mask, amplitudes = (
-            torch.where(sampled, m, 1) for m in (self._mask, self._amplitudes)
+    def doubts(self) -> list[str | None]:
+        """Doubt the images whose mask makes sharp copies of the object, and more than the coils tell apart."""
+        sampled = (self.weights[:, 0] != 0).float()
+        radius = torch.fft.ifftshift(kspace_radius(*sampled.shape[1:])).to(
+            sampled.device
         )
-        level = per_image(self.noise_variance.sqrt())
-        data = torch.fft.fft2(self._coil_images, norm="ortho") / mask.square()
-        both = torch.stack([data, self._noise * (level / amplitudes)])
-        residuals = torch.zeros_like(images.real[:, :, 0])
-        for first, coils in self._coil_groups(images):
-            measured = both[:, :, first : first + coils.shape[2]]
-            residuals += power(torch.fft.fft2(coils, norm="ortho").sub_(measured)).sum(
-                2
-            )
-        factors = self._rings.update(*(residuals * (self._mask / level)[:, 0].square()))
-        if factors is None:
-            return None
-        self._set_weights(self._mask * factors[:, None].rsqrt())
-        self.adjoint = self._back_project(self._amplitudes * data)
-        return self._back_project(self._noise)
+        spread = torch.fft.ifft2(sampled).abs()
+        sharp = (spread * (radius > 0.15)).amax((1, 2)) > SHARP_ALIAS * spread[:, 0, 0]
+        ring = (radius > 0.4) & (radius < 0.7)
+        rate = (sampled * ring).sum((1, 2)) / ring.sum()
+        reason = "the mask is regular and there are too few coils for it, so aliases may pass for anatomy"
+        return [
+            reason if bad else None
+            for bad in (sharp & (rate * self.n_coils < 0.95)).tolist()
+        ]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.coils is None:
+            return self._filter(x)
+        total = None
+        for first, images in self.coils.groups(x):
+            total = self.coils.combine(self._filter(images), first, total)
+        assert total is not None
+        return total
+
+    def back_project(self, kspace: Tensor) -> Tensor:
+        """The image of k-space ``[B,N,H,W]``, with no weights."""
+        images = torch.fft.ifft2(kspace, norm="ortho")
+        return images if self.coils is None else self.coils.combine(images)
+
+    def _filter(self, images: Tensor) -> Tensor:
+        # A circular convolution commutes with the FFT shifts, so they cancel.
+        kspace = torch.fft.fftn(images, dim=self.axes).mul_(self.weights)
+        return torch.fft.ifftn(kspace, dim=self.axes)
+
+
+@dataclass(frozen=True)
+class CartesianSamples:
+    """The :class:`~deepinv_dgec.physics.equations.Samples` of several coils, with the zero frequency first."""
+
+    #: ``[B,N,H,W]``, and a draw of unit noise, ``[1,N,H,W]``.
+    kspace: Tensor
+    draw: Tensor
+    #: ``[B,1,H,W]``.
+    mask: Tensor
+    coils: Coils
+
+    def misfit(self, images: Tensor, variance: Tensor, factors: Tensor) -> Tensor:
+        level = self._per_sample(variance[:, None] * factors).sqrt()
+        total = torch.zeros_like(images.real[:, :, 0])
+        for first, coils in self.coils.groups(images):
+            group = slice(first, first + coils.shape[2])
+            measured = torch.stack([self.kspace[:, group], self.draw[:, group] * level])
+            predicted = torch.fft.fft2(coils, norm="ortho")
+            total = total + power(
+                measured.addcmul_(predicted, self.mask, value=-1)
+            ).sum(2)
+        return self._per_ring(total) / variance[:, None]
+
+    def counts(self) -> Tensor:
+        return self.kspace.shape[1] * self._per_ring(torch.ones_like(self.mask[:, 0]))
+
+    def weighted(self, factors: Tensor) -> Equations:
+        confidence = self._per_sample(factors.rsqrt())
+        amplitudes = self.mask * confidence
+        normal = CartesianOperator.of(amplitudes.square(), self.coils)
+        adjoint = normal.back_project(amplitudes * confidence * self.kspace)
+        return Equations(normal, adjoint, normal.back_project(amplitudes * self.draw))
+
+    def _per_sample(self, values: Tensor) -> Tensor:
+        return (values @ self._rings().T).view_as(self.mask)
+
+    def _per_ring(self, values: Tensor) -> Tensor:
+        return (values * (self.mask[:, 0] != 0)).flatten(-2) @ self._rings()
+
+    def _rings(self) -> Tensor:
+        return _rings(*self.mask.shape[-2:], self.mask.dtype, self.mask.device)
+
+
+@constant
+def _rings(height: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """``[H*W,rings]``: 1 where a frequency lies in a ring."""
+    radius = torch.fft.ifftshift(kspace_radius(height, width)).flatten()
+    ring = torch.bucketize(radius, torch.tensor(RING_EDGES))
+    return one_hot(ring, len(RING_EDGES) + 1).to(device, dtype)
+
+
+def _centring(like: Tensor) -> Tensor:
+    """The phase that moves an image's origin from its middle to its corner, for k-space shaped like ``like``."""
+    rows, columns = (
+        torch.exp(-2j * torch.pi * (torch.arange(n) * (n // 2) % n).double() / n).to(
+            like
+        )
+        for n in like.shape[-2:]
+    )
+    return rows[:, None] * columns
+
+
+def _normalise(maps: Tensor, dtype: torch.dtype) -> tuple[Coils, Tensor, Tensor | None]:
+    """The coils, the factor that was taken out of their maps, and their support."""
+    largest = peak(maps)
+    maps = (maps * per_image(1 / largest)[..., None]).to(dtype)
+    energy = power(maps).sum(2)
+    inside = energy > 1e-10
+    if not inside.flatten(1).any(1).all():
+        raise ValueError(
+            "The coil maps are zero everywhere. Estimate them from more calibration data."
+        )
+    norm = (energy.sum((1, 2, 3)) / inside.sum((1, 2, 3))).sqrt()
+    maps = (maps * per_image(1 / norm)[..., None]).contiguous()
+    spread = power(torch.fft.fft2(maps)).sum(2)
+    spread = spread / spread.sum((-2, -1), keepdim=True).clamp_min(1e-20)
+    coils = Coils(maps, maps.conj_physical(), torch.fft.rfft2(spread).conj_physical())
+    return coils, largest * norm, None if inside.all() else inside
+
+
+def measure(
+    y: Tensor,
+    physics: LinearPhysics,
+    sigma: float | Tensor | None,
+    generator: torch.Generator,
+    precision: torch.dtype,
+) -> Measurements:
+    """Pose the data of a stock Cartesian physics."""
+    kspace, mask, maps = unpack(y, physics)
+    if sigma is None:
+        sigma = estimate_sigma(kspace, mask != 0)
+    gain = peak(mask)
+    mask = torch.fft.ifftshift(mask / gain[:, None, None], (-2, -1))[:, None]
+    mask = mask.to(precision)
+    coils = support = None
+    if maps is not None:
+        coils, norm, support = _normalise(maps, precision.to_complex())
+        gain = gain * norm
+    # A mask that is being learnt has a gradient along its lines too.
+    varies = [
+        axis
+        for axis in (-2, -1)
+        if mask.requires_grad or (mask != mask.narrow(axis, 0, 1)).any()
+    ]
+    normal = CartesianOperator.of(mask.square(), coils, tuple(varies or [-1]))
+
+    kspace = torch.fft.ifftshift(kspace, (-2, -1)) * (_centring(kspace) * (mask != 0))
+    data_unit = peak(kspace)
+    kspace = (kspace * per_image(1 / data_unit)).to(normal.weights.dtype)
+    image_unit = peak(adjoint := normal.back_project(mask * kspace))
+    adjoint, kspace = (x * per_image(1 / image_unit) for x in (adjoint, kspace))
+    unit = data_unit * image_unit
+
+    draw = torch.randn(
+        kspace[:1].shape, dtype=torch.complex64, device=y.device, generator=generator
+    ).to(kspace)
+    equations = Equations(normal, adjoint, normal.back_project(mask * draw))
+    # One coil has no more samples than unknowns, so its residual says nothing about the noise.
+    samples = None
+    if coils is not None and not normal.diagonal:
+        samples = CartesianSamples(kspace, draw, mask, coils)
+    sigma = (as_sigma(sigma, unit) / unit).to(precision)
+    units = Units((unit / gain).to(precision))
+    return Measurements(equations, units, sigma, support, samples)

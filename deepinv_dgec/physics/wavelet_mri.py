@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from deepinv.physics import LinearPhysics
 from torch import Tensor
 
-from deepinv_dgec.physics.cartesian import CARTESIAN, CartesianEncoding
-from deepinv_dgec.physics.encoding import Encoding
-from deepinv_dgec.physics.generic import GenericEncoding
+from deepinv_dgec.physics.problem import SEED, Problem, is_cartesian, pose
 from deepinv_dgec.wavelets import WaveletTransform
 
 
@@ -83,7 +83,7 @@ class WaveletMRI(LinearPhysics):
     def to_image(self, coefficients: Tensor) -> Tensor:
         r"""Return :math:`\Psi^\top c`, without the padding."""
         size = self._image_size
-        if size is None and isinstance(self.physics, CARTESIAN):
+        if size is None and is_cartesian(self.physics):
             size = tuple(
                 getattr(self.physics, "coil_maps", self.physics.mask).shape[-2:]
             )
@@ -112,7 +112,14 @@ class WaveletMRI(LinearPhysics):
         """Update the wrapped physics."""
         self.physics.update_parameters(**kwargs)
 
-    def encode(self, y: Tensor, sigma: float | Tensor | None = None) -> Encoding:
+    def encode(
+        self,
+        y: Tensor,
+        sigma: float | Tensor | None = None,
+        *,
+        precision: torch.dtype = torch.float32,
+        seed: int = SEED,
+    ) -> Problem:
         """
         Check ``y``, and return the normal equations that iterative solvers work on.
 
@@ -121,17 +128,22 @@ class WaveletMRI(LinearPhysics):
         :param torch.Tensor y: measurements.
         :param float, torch.Tensor sigma: noise level per real channel, a number or ``[B]``. By default it is that
             of the noise model or, failing that, an estimate.
+        :param torch.dtype precision: that of the solver.
+        :param int seed: seed of the solver's probes.
         """
         if sigma is None:
             sigma = getattr(self.noise_model, "sigma", None)
-        # A subclass may have changed the operator, so only the exact types take the fast path.
-        fast = type(self.physics) in CARTESIAN
-        encoding = CartesianEncoding if fast else GenericEncoding
-        return encoding(y, self.physics, self.transform, sigma)
+        return pose(y, self.physics, self.transform, sigma, precision, seed)
 
 
-def on_coefficients(physics: LinearPhysics, transform: WaveletTransform) -> WaveletMRI:
-    """Wrap a physics on images. A :class:`WaveletMRI` comes back as it is, with its own transform."""
+def on_coefficients(
+    physics: LinearPhysics, transform: WaveletTransform
+) -> tuple[WaveletMRI, Callable[[Tensor], Tensor]]:
+    """
+    Wrap a physics on images. A :class:`WaveletMRI` comes back as it is, with its own transform.
+
+    :return: that physics, and the map from an image to what the given physics acts on.
+    """
     if isinstance(physics, WaveletMRI):
-        return physics
-    return WaveletMRI(physics, transform.wavelet, transform.levels)
+        return physics, physics.to_coefficients
+    return WaveletMRI(physics, transform.wavelet, transform.levels), lambda x: x

@@ -17,9 +17,9 @@ from deepinv_dgec.io.atomic import atomic_path
 from deepinv_dgec.models import save_weights
 from deepinv_dgec.models.error_net import ErrorNet
 from deepinv_dgec.optim import error
+from deepinv_dgec.optim.batch import Batch
 from deepinv_dgec.optim.error_features import gather_evidence, pool_bands, pool_blocks
-from deepinv_dgec.optim.run import Run, Schedule
-from deepinv_dgec.physics import Encoding, WaveletMRI
+from deepinv_dgec.physics import Problem, WaveletMRI
 from deepinv_dgec.tensors import fft2c, power
 from deepinv_dgec.training.dataset import load_split
 from deepinv_dgec.training.rollouts import FastCorrCorr
@@ -70,19 +70,16 @@ def train_error_map(
 
 def _draw_problem(
     images: Sequence[Tensor], rng: np.random.Generator, gap: bool
-) -> tuple[Tensor, Encoding]:
+) -> tuple[Tensor, Problem]:
     """A scan that would get a map. Lines with several coils are the hardest, so they are drawn more often."""
     ideal = rng.random() < IDEAL_SHARE
     size = int(rng.choice(list(SIZES), p=list(SIZES.values())))
     target = draw_target(images[int(rng.integers(len(images)))], size, rng, ideal=ideal)
     while True:
         x, y, physics, sigma = draw_scan(target, rng, ideal, gap)
-        encoding = WaveletMRI(physics).encode(y, sigma)
-        assert encoding.sampled is not None
-        mask, coils = encoding.sampled[0], encoding.n_coils
-        chance = 0.3 if coils == 1 else 1 if (mask == mask[:1]).all() else 0.5
-        if rng.random() < chance and not error.has_unresolved_aliases(mask, coils):
-            return encoding.from_user(x), encoding
+        problem = WaveletMRI(physics).encode(y, sigma, seed=int(rng.integers(2**31)))
+        if not any(problem.equations.normal.doubts()):
+            return problem.units.from_user(x), problem
 
 
 @torch.no_grad()
@@ -90,16 +87,16 @@ def simulate(images: Sequence[Tensor], denoiser: FastCorrCorr, seed: int) -> Exa
     """Reconstruct one scan, at times with other settings than the defaults. A run that diverged gives nothing."""
     rng = np.random.default_rng(seed)
     # Wide gaps are rare in random masks, but they make the largest errors.
-    truth, encoding = _draw_problem(images, rng, gap=seed % 4 == 0)
+    truth, problem = _draw_problem(images, rng, gap=seed % 4 == 0)
     strength = rng.uniform(error.MIN_STRENGTH, 1.6) if rng.random() < 0.08 else 1
-    run = Run(encoding, denoiser, Schedule(), strength, seed=int(rng.integers(2**31)))
-    early_stop = rng.random() < 0.9
-    while run.iteration < (20 if early_stop else 1 + seed % 30) and not run.done:
-        run.advance(early_stop)
-    if run.restarts:
+    batch, early_stop = Batch.start(problem), rng.random() < 0.9
+    for _ in range(20 if early_stop else 1 + seed % 30):
+        batch = batch.advance(denoiser, strength=strength, early_stop=early_stop)
+    (part,) = batch
+    if part.state.restarts:
         return {}
-    (evidence,) = gather_evidence(run)
-    difference = (encoding.synthesise(run.estimate) - truth)[0] / evidence.unit.sqrt()
+    (evidence,) = gather_evidence(problem, part.state)
+    difference = (part.state.image - truth)[0] / evidence.unit.sqrt()
     examples = {
         "spectral": evidence.spectral,
         "spectrum": pool_bands(power(fft2c(difference))[:, None], evidence.transposed),

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from deepinv_dgec.tensors import has_fast_bfloat16
+
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     """Use bfloat16 where the processor has instructions for it. Elsewhere it is slower than float32."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+    return torch.autocast(
+        device.type, torch.bfloat16, enabled=has_fast_bfloat16(device)
+    )
 
 
 class Optimiser:

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from deepinv_dgec.models import CorrCorr
-from deepinv_dgec.optim.run import Run, Schedule
+from deepinv_dgec.optim.iteration import MAX_RESTARTS, initial_state, step
+from deepinv_dgec.optim.settings import PARAMS
 from deepinv_dgec.physics import WaveletMRI
 from deepinv_dgec.training.optimiser import mixed_precision
 from deepinv_dgec.training.scans import draw_scan
@@ -53,25 +54,25 @@ class Rollouts:
         )
         x, y, physics, sigma = draw_scan(draw_target(image, size, rng), rng)
         device = next(self.denoiser.parameters()).device
-        encoding = WaveletMRI(physics.to(device)).encode(y.to(device), sigma)
-        schedule = Schedule(
-            cg_steps=int(rng.integers(3, 6)),
-            step=rng.uniform(0.6, 0.9),
-            momentum=rng.uniform(0, 0.25),
-            cap=rng.uniform(2, 4),
+        problem = WaveletMRI(physics.to(device)).encode(
+            y.to(device), sigma, seed=int(rng.integers(2**31))
         )
-        run = Run(encoding, self.denoiser, schedule, seed=int(rng.integers(2**31)))
+        params = {
+            **PARAMS,
+            "cg_steps": int(rng.integers(3, 6)),
+            "stepsize": rng.uniform(0.6, 0.9),
+            "momentum": rng.uniform(0, 0.25),
+        }
+        state = initial_state(problem)
         length = int(rng.choice([5, 9, 14, 30], p=[0.3, 0.45, 0.2, 0.05]))
         kept = rng.choice(length, KEPT, replace=False)
         for iteration in range(kept.max() + 1):
-            middle = run.advance(early_stop=False).middle
-            if run.done.any():
+            state = step(state, problem, self.denoiser, params)
+            if state.restarts.max() >= MAX_RESTARTS:
                 break
-            if iteration in kept and middle.draw is not None:
-                pair = [
-                    encoding.to_user(encoding.synthesise(c))
-                    for c in (middle.mean, middle.draw)
-                ]
+            if iteration in kept and state.round is not None:
+                shown = state.round.second
+                pair = map(problem.units.to_user, (shown.noisy, shown.draw))
                 sets = torch.cat(
                     [v.view(-1, 2, size, size) for v in (*pair, x.to(device))], 1
                 )

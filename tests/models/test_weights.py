@@ -6,7 +6,7 @@ from deepinv_dgec.models import SubbandUNet, save_weights, weights
 
 
 def test_packaged_weights_are_small():
-    assert weights.DEFAULT_WEIGHTS.stat().st_size < 8e6
+    assert weights.PACKAGED["default"].stat().st_size < 8e6
 
 
 def test_file_describes_its_network(tmp_path):
@@ -34,7 +34,7 @@ def test_own_backbone(tmp_path):
 
 def test_foreign_truncated_and_newer_files_are_refused(tmp_path, monkeypatch):
     torch.save({"weight": torch.ones(3)}, tmp_path / "pickle.pt")
-    (tmp_path / "cut").write_bytes(weights.DEFAULT_WEIGHTS.read_bytes()[:100000])
+    (tmp_path / "cut").write_bytes(weights.PACKAGED["default"].read_bytes()[:100000])
     for name in ("pickle.pt", "cut"):
         with pytest.raises(ValueError, match="not a weight file"):
             CorrCorr(pretrained=tmp_path / name)

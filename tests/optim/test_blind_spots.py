@@ -13,8 +13,8 @@ def unseen_spectrum(mask, real):
     """The unseen power of each column, for an image of even detail."""
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(1, 1, SIDE, SIDE, dtype=torch.complex64, generator=generator)
-    encoding = WaveletMRI(MRI(mask)).encode(torch.ones(1, 2, SIDE, SIDE), 0.1)
-    unseen = unseen_texture(encoding, x.real + 0j if real else x, torch.ones_like(x))
+    problem = WaveletMRI(MRI(mask)).encode(torch.ones(1, 2, SIDE, SIDE), 0.1)
+    unseen = unseen_texture(problem, x.real + 0j if real else x, torch.ones_like(x))
     return power(fft2c(unseen))[0, 0].mean(0)
 
 

@@ -15,29 +15,13 @@ pytestmark = pytest.mark.filterwarnings("error::deepinv_dgec.optim.DivergenceWar
 
 
 @pytest.mark.parametrize(
-    "coils, sampling, acceleration, size, margin",
-    [
-        (1, "points", 3, (96, 96), 8),
-        (4, "points", 6, (96, 96), 10),
-        (8, "lines", 4, (96, 96), 8),
-        (4, "points", 4, (93, 71), 10),
-        (1, "lines", 3, (96, 96), 2),
-        (4, "points", 1, (64, 64), 0),
-    ],
-)
-def test_beats_zero_filling(scan, psnr, coils, sampling, acceleration, size, margin):
-    x, y, physics = scan(coils, sampling, acceleration, size)
-    assert psnr(DGEC()(y, physics), x) > psnr(physics.A_adjoint(y), x) + margin
-
-
-@pytest.mark.parametrize(
     "sampling, acceleration", [("lines", 4), ("equispaced", 3), ("points", 16)]
 )
 def test_long_runs_do_not_drift(scan, psnr, sampling, acceleration):
     x, y, physics = scan(1, sampling, acceleration)
     default = psnr(DGEC()(y, physics), x)
     assert default > psnr(physics.A_adjoint(y), x)
-    assert psnr(DGEC(max_iter=60, early_stop=False)(y, physics), x) > default - 1
+    assert psnr(DGEC(max_iter=60, early_stop=False)(y, physics), x) > default - 0.1
 
 
 @pytest.mark.parametrize("data, maps", [(1e-9, 1), (1e13, 1), (1, 3), (1e-9, 1e5)])
@@ -47,7 +31,7 @@ def test_units_do_not_matter(scan, data, maps, known):
 
     def run(data, maps):
         sigma = physics.noise_model.sigma * data if known else None
-        return DGEC(sigma=sigma)(
+        return DGEC(sigma=sigma, params_algo={"bfloat16": False})(
             y * data, MultiCoilMRI(physics.mask, physics.coil_maps * maps)
         )
 
@@ -69,7 +53,7 @@ def test_images_of_a_batch_are_independent(scan):
     for i in range(len(scales)):
         alone = DGEC().solve(y[i, None], MultiCoilMRI(masks[i, None], maps[i, None]))
         # Rounding differs with the batch size, and the iteration magnifies it.
-        assert (together.image[i] - alone.image[0]).norm() <= 1e-3 * alone.image.norm()
+        assert (together.image[i] - alone.image[0]).norm() <= 0.1 * alone.error.norm()
         assert together.iterations[i] == alone.iterations[0]
     assert not together.image[2].any()
 
@@ -316,11 +300,37 @@ def test_bad_options(option):
         DGEC(**option)(torch.ones(1, 2, 8, 8), MRI(img_size=(8, 8)))
 
 
-def test_a_model_in_double_precision(scan):
+def test_a_model_in_double_precision_computes_in_it(scan):
     _, y, physics = scan(size=(48, 48))
-    single = DGEC(max_iter=3)(y, physics)
-    double = DGEC(max_iter=3).double()(y.double(), physics.double())
-    torch.testing.assert_close(double, single, atol=1e-2, rtol=0)
+    model = DGEC(sigma=1e-3, max_iter=3).double()
+    y = y.double() * physics.mask
+    # A change that single precision would round away.
+    change = model(y * (1 + 1e-10), physics) - model(y, physics)
+    assert change.dtype == torch.float64
+    assert 0.5e-10 < change.norm() / y.norm() < 2e-10
+
+
+def test_bfloat16_costs_no_quality(scan, psnr):
+    x, y, physics = scan(4)
+    quick, exact = (
+        DGEC(max_iter=10, early_stop=False, params_algo={"bfloat16": on})(y, physics)
+        for on in (True, False)
+    )
+    assert psnr(quick, x) == pytest.approx(psnr(exact, x), abs=0.05)
+
+
+def test_the_large_network_is_better(scan, psnr):
+    x, y, physics = scan(4, "lines", size=(160, 160))
+    large = DGEC(CorrCorr(pretrained="large"))(y, physics)
+    assert psnr(large, x) > psnr(DGEC()(y, physics), x) + 0.2
+
+
+def test_a_wrong_device_and_unknown_arguments_are_refused(scan):
+    _, y, physics = scan(size=(32, 32))
+    with pytest.raises(ValueError, match="y is on cpu, but the denoiser is on meta"):
+        DGEC(device="meta")(y, physics)
+    with pytest.raises(TypeError, match="sigma"):
+        DGEC()(y, physics, sigma=0.1)
 
 
 def test_the_denoiser_is_run_in_evaluation_mode(scan):

@@ -6,7 +6,6 @@ from torch.nn.functional import avg_pool2d
 from deepinv_dgec import DGEC, reconstruct
 from deepinv_dgec.demo import simulate_scan
 from deepinv_dgec.models.error_net import packaged_error_net
-from deepinv_dgec.optim import error
 from deepinv_dgec.tensors import to_complex
 
 
@@ -22,10 +21,13 @@ def test_map_follows_the_true_error(scan, setup):
     assert avg_pool2d(pair, 16).flatten(1).corrcoef()[0, 1] > 0.7
 
 
-def test_full_scan_has_the_error_of_its_noise(scan):
-    _, y, physics = scan(4, acceleration=1, snr=15)
-    noise = 2**0.5 * physics.noise_model.sigma
-    assert 0.9 * noise < reconstruct(to_complex(y)[0, 0]).error.median() < 1.5 * noise
+@pytest.mark.parametrize("refill", [False, True])
+def test_map_of_a_noisy_full_scan(scan, refill):
+    x, y, _ = scan(4, acceleration=1, snr=15)
+    result = reconstruct(to_complex(y)[0, 0], refill=refill)
+    true = (result.image.abs() - x.norm(dim=1)).square().mean()
+    # The map covers the complex error, of which half or more shows in a magnitude.
+    assert 0.7 < result.error.square().mean() / true < 2.5
 
 
 def test_only_the_image_with_unresolved_aliases_is_withheld(scan):
@@ -38,7 +40,7 @@ def test_only_the_image_with_unresolved_aliases_is_withheld(scan):
     )
     assert result.error[0].isnan().all() and "aliases" in result.notes[0]
     assert result.error[1].isfinite().all() and result.notes[1] is None
-    assert not error.has_unresolved_aliases(regular.mask[0, 0] > 0, n_coils=8)
+    assert DGEC(max_iter=1).solve(*scan(8, "equispaced", 3)[1:]).notes == [None]
 
 
 def test_weak_strength_is_withheld(scan):
@@ -47,17 +49,14 @@ def test_weak_strength_is_withheld(scan):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-def test_map_is_not_6_db_low_where_the_denoiser_overlooks_wide_gaps(scan, transposed):
+def test_map_is_not_6_db_low_on_wide_gaps(scan, transposed):
     x, _, physics = scan(8, "lines", 3, size=(192, 192))
     mask = physics.mask.clone()
     # On both sides, since a nearly real image mirrors its k-space.
     mask[..., 70:82] = mask[..., 111:123] = 0
     y, physics = simulate_scan(x, mask.mT if transposed else mask, 8)
-    model = DGEC()
-    result = model.solve(y, physics)
-    run = model.fixed_point(y, physics)[0]["run"]
+    result = DGEC().solve(y, physics)
     true = (result.image - x).square().sum()
-    assert run.error.sum() * run.encoding.scale**2 < true / 10
     assert true / 4 < result.error.square().sum() < 2 * true
 
 

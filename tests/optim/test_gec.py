@@ -11,7 +11,7 @@ class Groups:
     def __init__(self, labels):
         self.labels = labels
 
-    def subband_mean(self, values):
+    def mean(self, values):
         return torch.stack(
             [values[self.labels == b].mean() for b in self.labels.unique()]
         )
@@ -26,7 +26,7 @@ def gaussian_stage(precision, shift, partition):
     def stage(message):
         gamma = partition.expand(1 / message.variance)
         covariance = torch.linalg.inv(precision + gamma.diag())
-        alpha = partition.subband_mean(covariance.diag() * gamma)
+        alpha = partition.mean(covariance.diag() * gamma)
         return Estimate(covariance @ (shift + gamma * message.mean), alpha)
 
     return stage

@@ -1,11 +1,13 @@
+from functools import partial
+
 import pytest
 import torch
 from deepinv.physics import MRI, MultiCoilMRI
 
 from deepinv_dgec import CorrCorr, WaveletMRI
-from deepinv_dgec.optim.denoising import DenoisingStage
+from deepinv_dgec.optim.denoising import denoise
 from deepinv_dgec.optim.gec import Message
-from deepinv_dgec.optim.linear import LinearStage
+from deepinv_dgec.optim.linear import solve_linear
 from deepinv_dgec.physics import biot_savart_maps
 from deepinv_dgec.tensors import to_channels, to_complex
 from deepinv_dgec.wavelets import WaveletTransform
@@ -41,43 +43,46 @@ def dense(request):
     covariance = torch.linalg.inv(gamma_w * B.mH @ B + gamma.diag())
     mean = covariance @ (gamma_w * B.mH @ to_complex(y).flatten() + gamma * r.flatten())
 
-    encoding = physics.encode(y, SIGMA)
-    message = Message(r / encoding.scale, VARIANCE / encoding.scale**2)
+    scale = physics.encode(y, SIGMA).units.scale
+    message = Message(r / scale, VARIANCE / scale**2)
     alpha = physics.transform.subband_mean(
         (covariance.diag().real * gamma).view(12, 16)
     )
-    return encoding, message, mean, alpha
+    return partial(physics.encode, y, SIGMA), message, mean, alpha
 
 
 def test_linear_stage_solves_the_dense_system(dense):
-    encoding, message, mean, _ = dense
-    stage = LinearStage(encoding, seeded(0), steps=3)
+    encode, message, mean, _ = dense
+    problem, start = encode(), None
     # Short solves add up, since each starts from the last.
-    errors = [
-        (stage(message).mean.flatten() * encoding.scale - mean).norm() / mean.norm()
-        for _ in range(12)
-    ]
-    assert errors[-1] < 1e-5
+    for _ in range(12):
+        estimate = solve_linear(message, problem, problem.equations, start, 3)
+        start = estimate.corrections
+    found = estimate.mean.flatten() * problem.units.scale
+    assert (found - mean).norm() < 1e-5 * mean.norm()
 
 
 def test_twin_gives_the_dense_jacobian_and_error(dense):
-    encoding, message, _, alpha = dense
-    estimates = [
-        LinearStage(encoding, seeded(seed), steps=5)(message) for seed in range(60)
-    ]
+    encode, message, _, alpha = dense
+    problems = [encode(seed=2 * seed) for seed in range(120)]
+    estimates = [solve_linear(message, p, p.equations, None, 10) for p in problems]
     measured = torch.stack([e.alpha for e in estimates]).mean(0)
     torch.testing.assert_close(measured.flatten(), alpha, atol=0.03, rtol=0)
     error = torch.stack(
-        [encoding.subband_mean(e.twin[1].abs().square()) for e in estimates]
+        [problems[0].subbands.mean(e.twin[1].abs().square()) for e in estimates]
     ).mean(0)
     torch.testing.assert_close(error, alpha * message.variance, atol=0, rtol=0.15)
 
 
 def test_one_probe_gives_every_subbands_divergence():
-    encoding = WaveletMRI(MRI(img_size=(32, 32)), levels=2).encode(
+    problem = WaveletMRI(MRI(img_size=(32, 32)), levels=2).encode(
         torch.ones(1, 2, 32, 32), SIGMA
     )
-    gains, transform, calls = torch.linspace(0.1, 0.7, 7), encoding.transform, []
+    gains, transform, calls = (
+        torch.linspace(0.1, 0.7, 7),
+        problem.subbands.transform,
+        [],
+    )
 
     class Shrink(torch.nn.Module):
         def forward(self, pair):
@@ -87,9 +92,7 @@ def test_one_probe_gives_every_subbands_divergence():
             )
 
     r, draw = torch.randn(2, 1, 1, 32, 32, dtype=torch.complex64, generator=seeded(0))
-    estimate = DenoisingStage(CorrCorr(Shrink()), encoding, seeded(1))(
-        Message(r, VARIANCE, draw)
-    )
+    estimate = denoise(Message(r, VARIANCE, draw), problem, CorrCorr(Shrink()))
 
     torch.testing.assert_close(estimate.alpha.flatten(), gains, atol=1e-4, rtol=0)
     ((plain, probed),) = calls
@@ -109,10 +112,12 @@ def test_turned_view_is_undone(size):
             return pair[:, :2].tanh(), energy
 
     physics = WaveletMRI(MRI(img_size=size), levels=2)
-    encoding, network = physics.encode(torch.ones(1, 2, *size), SIGMA), Pointwise()
+    problem, network = physics.encode(torch.ones(1, 2, *size), SIGMA), Pointwise()
     x, e = torch.randn(2, 1, 1, *size, dtype=torch.complex64, generator=seeded(0))
-    message = Message(encoding.analyse(x), VARIANCE, encoding.analyse(e))
-    stage = DenoisingStage(CorrCorr(network), encoding, seeded(1))
+    message = Message(
+        problem.subbands.analyse(x), VARIANCE, problem.subbands.analyse(e)
+    )
+    stage = partial(denoise, problem=problem, denoiser=CorrCorr(network))
     plain, turned = stage(message), stage(message, turned=True)
 
     torch.testing.assert_close(

@@ -91,19 +91,25 @@ def test_several_sets_add_up():
 
 @pytest.mark.parametrize("kind", ["single", "coils", "sets", "subclass", "real"])
 @pytest.mark.parametrize("sampling", ["points", "columns", "rows"])
-def test_encoding_holds_the_normal_equations(kind, sampling):
+def test_problem_holds_the_normal_equations(kind, sampling):
     physics, channels = build(kind, (13, 20), sampling)
     x = 50 * torch.randn(
         2, channels, 13, 20, generator=torch.Generator().manual_seed(0)
     )
-    encoding = WaveletMRI(physics).encode(physics.A(x))
+    problem = WaveletMRI(physics).encode(physics.A(x))
     # Without noise the truth solves them, whatever the units.
     torch.testing.assert_close(
-        encoding.normal(encoding.from_user(x)), encoding.adjoint, atol=1e-5, rtol=0
+        problem.equations.normal(problem.units.from_user(x)),
+        problem.equations.adjoint,
+        atol=1e-5,
+        rtol=0,
     )
     ours, theirs = (
         v.flatten(1)
-        for v in (encoding.to_user(encoding.adjoint), physics.A_adjoint_A(x))
+        for v in (
+            problem.units.to_user(problem.equations.adjoint),
+            physics.A_adjoint_A(x),
+        )
     )
     assert (torch.cosine_similarity(ours, theirs) > 0.99999).all()
 
@@ -116,5 +122,7 @@ def test_spectrum_is_the_fourier_diagonal_of_the_normal_operator():
     expected = (
         to_complex(physics.A(to_channels(waves))).abs().square().flatten(1).sum(1)
     )
-    encoding = WaveletMRI(physics).encode(physics.A(torch.ones(1, 2, 6, 9)), sigma=0.1)
-    torch.testing.assert_close(encoding.spectrum.flatten(), expected, atol=1e-5, rtol=0)
+    problem = WaveletMRI(physics).encode(physics.A(torch.ones(1, 2, 6, 9)), sigma=0.1)
+    torch.testing.assert_close(
+        problem.equations.normal.spectrum.flatten(), expected, atol=1e-5, rtol=0
+    )

@@ -1,0 +1,113 @@
+"""A batch of measurements as a solver sees it, and the one place that maps a physics to its operator."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import chain
+
+import torch
+from deepinv.physics import MRI, LinearPhysics, MultiCoilMRI
+from torch import Tensor
+
+from deepinv_dgec.physics import cartesian, generic
+from deepinv_dgec.physics.equations import Equations, Samples
+from deepinv_dgec.physics.multiset import MultiSetMRI
+from deepinv_dgec.physics.noise_estimation import estimate_sigma
+from deepinv_dgec.physics.noise_model import NoiseModel
+from deepinv_dgec.physics.subbands import Subbands
+from deepinv_dgec.physics.units import Units
+from deepinv_dgec.tensors import peak, random_phases
+from deepinv_dgec.wavelets import WaveletTransform
+
+#: Most pixels in one image.
+MAX_PIXELS = 4096**2
+#: An unusual seed, so that no draw equals the noise that a user simulated.
+SEED = 0x5EED_D6EC
+
+#: The physics that have an operator of their own. A subclass may have changed ``A``, so it is probed like any other.
+OPERATORS = dict.fromkeys((MRI, MultiCoilMRI, MultiSetMRI), cartesian.measure)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """
+    All that stays fixed while a batch is solved. :meth:`deepinv_dgec.WaveletMRI.encode` builds it.
+
+    Images here are complex ``[...,B,S,H,W]``: ``S`` sets, zero outside the support, in the solver's units.
+    """
+
+    #: The normal equations, for noise of the stated level.
+    equations: Equations
+    #: The stated noise.
+    noise: NoiseModel
+    #: The wavelet subbands, and the support.
+    subbands: Subbands
+    #: The way to and from the user's images.
+    units: Units
+    #: The samples, where their residual can correct the noise model.
+    samples: Samples | None
+    #: Coefficients of unit modulus, ``[1,S,H,W]``, with which each stage is probed.
+    linear_probe: Tensor
+    denoiser_probe: Tensor
+
+
+def pose(
+    y: Tensor,
+    physics: LinearPhysics,
+    transform: WaveletTransform,
+    sigma: float | Tensor | None,
+    precision: torch.dtype = torch.float32,
+    seed: int = SEED,
+) -> Problem:
+    """Check the data, and build its problem. Without ``sigma`` the noise level is estimated."""
+    _check(y, physics)
+    if sigma is None and type(physics) not in OPERATORS and _on_grid(y, physics):
+        kspace, mask, _ = cartesian.unpack(y, physics)
+        sigma = estimate_sigma(kspace, mask != 0)
+    generator = torch.Generator(y.device).manual_seed(seed)
+    measure = OPERATORS.get(type(physics), generic.measure)
+    found = measure(y, physics, sigma, generator, precision)
+    real = found.units.real
+    subbands = Subbands.of(transform, found.equations.adjoint, found.support, real)
+    # The probes have a stream of their own, so that they do not depend on the number of coils.
+    generator.manual_seed(seed + 1)
+    probes = [random_phases(subbands.occupancy[:1], generator, real) for _ in range(2)]
+    noise = NoiseModel.stated(found)
+    return Problem(
+        found.equations, noise, subbands, found.units, found.samples, *probes
+    )
+
+
+def is_cartesian(physics: LinearPhysics) -> bool:
+    """Whether a physics is Cartesian MRI. deepinv's non-Cartesian MRI inherits from its Cartesian one."""
+    lineage = {kind.__name__ for kind in type(physics).__mro__}
+    return isinstance(physics, tuple(OPERATORS)) and "NonCartesianMRI" not in lineage
+
+
+def _on_grid(y: Tensor, physics: LinearPhysics) -> bool:
+    """Whether ``y`` is laid out as for the stock physics. SequentialMRI, for one, adds an axis of time."""
+    return (
+        is_cartesian(physics)
+        and y.ndim == 4 + hasattr(physics, "coil_maps")
+        and y.shape[-2:] == physics.mask.shape[-2:]
+    )
+
+
+def _check(y: Tensor, physics: LinearPhysics) -> None:
+    """Refuse measurements that no physics could have produced."""
+    if not isinstance(y, Tensor) or y.ndim < 2 or not y.numel():
+        got = list(y.shape) if isinstance(y, Tensor) else type(y).__name__
+        raise ValueError(f"y must be a tensor that holds a batch, got {got}.")
+    if y.ndim > 3 and y.shape[-2] * y.shape[-1] > MAX_PIXELS:
+        raise ValueError(
+            f"y is {y.shape[-2]} by {y.shape[-1]}, above the limit of {MAX_PIXELS} points."
+        )
+    for tensor in chain(physics.buffers(), physics.parameters()):
+        if tensor.ndim > 1 and tensor.device != y.device:
+            raise ValueError(
+                f"y is on {y.device}, but the physics is on {tensor.device}."
+            )
+    if not peak(y).isfinite().all():
+        raise ValueError(
+            "y holds NaN or infinite samples. Remove them from the mask and set them to zero."
+        )
