@@ -12,6 +12,7 @@ suites whose --data holds .npz files of magnitude images, under the key "slices"
 
 suites whose --data holds .npz files of fully sampled k-space, under the key "kspace":
   real             PSNR, SSIM and seconds from k-space alone
+  noisy            the multi-coil scans with much fresh noise
   preparation      the time for mask, noise and maps
   fastmri          through deepinv's dataset and test loop
   real-error       the predicted error against the true one
@@ -54,6 +55,7 @@ DEFAULT_METHODS = {
     "simulated": ["dgec", "bart", "sigpy", "zero-filling"],
     "sharp": ["dgec", "dgec-unwhitened", "bart", "zero-filling"],
     "real": ["dgec", "bart", "bart-prepared", "sigpy", "zero-filling"],
+    "noisy": ["dgec", "bart", "zero-filling"],
     "files": ["dgec", "bart", "zero-filling"],
 }
 #: Suites that make a table of their own.
@@ -108,8 +110,8 @@ def _parser() -> argparse.ArgumentParser:
 def _problems(args: argparse.Namespace) -> Iterable[problems.Problem]:
     if args.suite in ("simulated", "sharp"):
         found = getattr(problems, args.suite)(args.data, args.every)
-    elif args.suite == "files":
-        found = problems.files(args.data)
+    elif args.suite in ("files", "noisy"):
+        found = getattr(problems, args.suite)(args.data)
     else:
         found = problems.real(args.data, args.fresh_noise)
     return (

@@ -28,7 +28,8 @@ def dgec(problem: Problem, tuner: Tuner) -> Result:
     """``DGEC()(y, physics)`` where the maps are known, else ``reconstruct(kspace)``."""
     model = _model()
     if problem.maps is None:
-        return measure(problem, lambda: reconstruct(problem.kspace, model=model).image)
+        run = functools.partial(reconstruct, model=model, refill=problem.shares_noise)
+        return measure(problem, lambda: run(problem.kspace).image)
     y, physics = problem.for_deepinv()
     return measure(problem, lambda: to_complex(model(y, physics))[0, 0])
 
@@ -37,7 +38,10 @@ def dgec_unwhitened(problem: Problem, tuner: Tuner) -> Result:
     """``reconstruct`` told that the noise is white, at the level that it would estimate."""
     kspace, model = problem.kspace, _model()
     sigma = estimate_sigma(kspace[None], find_mask(kspace)[None])
-    return measure(problem, lambda: reconstruct(kspace, sigma=sigma, model=model).image)
+    return measure(
+        problem,
+        lambda: reconstruct(kspace, sigma=sigma, model=model, refill=True).image,
+    )
 
 
 def _with_maps(
@@ -86,7 +90,7 @@ def bart_prepared(problem: Problem, tuner: Tuner) -> Result:
             phase = (to_complex(physics.A_adjoint(y)) * x.conj()).sum().sgn()
             return to_channels(phase * x)
 
-        return reconstruct(problem.kspace, model=model, device="cpu").image
+        return reconstruct(problem.kspace, model=model, device="cpu", refill=True).image
 
     return tuner(problem, "bart prepared", run)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +59,8 @@ class Problem:
     sigma: float | None = None
     #: The complex image of a simulation, or the fully sampled k-space of a real scan.
     truth: Tensor | None = None
+    #: Whether the input's noise is in the reference too, so that a method gains by keeping it.
+    shares_noise: bool = True
 
     def for_deepinv(self) -> tuple[Tensor, LinearPhysics]:
         """A simulation as data and stock physics."""
@@ -180,14 +182,15 @@ def sharp(folder: Path, every: int = 1) -> Iterator[Problem]:
 
 
 def load_scan(path: Path) -> Tensor:
-    return torch.from_numpy(np.load(path)["kspace"])
+    """A fully sampled scan, with its readout down the rows."""
+    full = torch.from_numpy(np.load(path)["kspace"])
+    return full.mT.contiguous() if path.stem in READOUT_LAST else full
 
 
 def real(folder: Path, fresh_noise: float = 0.0) -> Iterator[Problem]:
     """Three masks on each scan. ``fresh_noise`` times its own noise is added to the input only."""
     for path in npz_files(folder):
         full = load_scan(path)
-        full = full.mT.contiguous() if path.stem in READOUT_LAST else full
         acquired = find_mask(full)
         values, vectors = torch.linalg.eigh(
             estimate_noise_covariance(full[None], acquired[None])[0]
@@ -205,6 +208,22 @@ def real(folder: Path, fresh_noise: float = 0.0) -> Iterator[Problem]:
             yield against_full_scan(
                 group, path.stem, f"{kind} {acceleration}x", kspace, full
             )
+
+
+def noisy(folder: Path) -> Iterator[Problem]:
+    """The multi-coil scans, whole and at 2x, with fresh noise of a tenth of the mean tissue signal per real channel."""
+    for path in npz_files(folder):
+        if len(full := load_scan(path)) == 1:
+            continue
+        reference, acquired = zero_filled(full), find_mask(full)
+        sigma = 0.1 * reference[object_mask(reference)].mean()
+        kspace = (full + 2**0.5 * sigma * _noise(full.shape, 0)) * acquired
+        lines = torch.zeros(full.shape[-1], dtype=torch.bool)
+        lines[::2] = lines[centred_slice(len(lines), 24)] = True
+        group = "tuning" if path.stem in TUNING_SCANS else "held out"
+        for sampling, mask in ("whole", 1), ("every 2 lines", lines):
+            problem = against_full_scan(group, path.stem, sampling, kspace * mask, full)
+            yield replace(problem, shares_noise=False)
 
 
 def files(folder: Path) -> Iterator[Problem]:

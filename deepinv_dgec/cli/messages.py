@@ -6,12 +6,10 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import TextIO
 
 #: Errors that a user can cure, and that need no traceback.
 USER_ERRORS = (ValueError, OSError, MemoryError)
-_place = ContextVar("place", default="")
 
 
 def say(message: object, file: TextIO | None = None) -> None:
@@ -34,19 +32,5 @@ def plain_warnings(source: object) -> Iterator[None]:
     with warnings.catch_warnings():
         # By default a warning shows once, and the other slices that raise it would go unnamed.
         warnings.simplefilter("always", RuntimeWarning)
-        warnings.showwarning = lambda message, *_: say(
-            f"warning: {source}: {_place.get()}{message}"
-        )
+        warnings.showwarning = lambda message, *_: say(f"warning: {source}: {message}")
         yield
-
-
-@contextmanager
-def attributed(place: str) -> Iterator[None]:
-    """Say where a warning or a refusal of this block arose."""
-    token = _place.set(place)
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{place}{error}") from error
-    finally:
-        _place.reset(token)

@@ -42,6 +42,12 @@ def reconstruct(
     strength: Annotated[
         float, _option("Below 1 smooths less, above 1 more.", "FACTOR")
     ] = 1.0,
+    refill: Annotated[
+        bool,
+        typer.Option(
+            "--refill", help="Keep the measured samples, noise included, in the image."
+        ),
+    ] = False,
     undersample: Annotated[
         float | None,
         _option(
@@ -77,8 +83,12 @@ def reconstruct(
     domain: Domain = None,
     force: Force = False,
     weights: Annotated[
-        Path | None, _option("Denoiser weights from 'dgec train'.", "FILE")
-    ] = None,
+        str,
+        _option(
+            "'large' for better images, more slowly, or a file from 'dgec train'.",
+            "NAME",
+        ),
+    ] = "default",
     device: Annotated[
         str | None,
         _option("cpu, cuda, cuda:1, ... By default, a GPU if there is one.", "NAME"),
@@ -121,6 +131,7 @@ def reconstruct(
         sigma=sigma,
         undersample=undersample,
         strength=strength,
+        refill=refill,
         weights=weights,
         device=device,
     )

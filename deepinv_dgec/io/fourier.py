@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import fft
@@ -19,8 +20,8 @@ def to_image(k: np.ndarray, axes: Sequence[int] = (-2, -1)) -> np.ndarray:
     return fft.fftshift(x, axes)
 
 
-def crop(x: np.ndarray, size: Sequence[int]) -> np.ndarray:
-    """Crop the last axes to at most ``size``, keeping the origin at ``n // 2``."""
+def crop(x: Any, size: Sequence[int]) -> Any:
+    """Crop the last axes of an array or a tensor to at most ``size``, keeping the origin at ``n // 2``."""
     window = [
         slice(max(n // 2 - m // 2, 0), n // 2 - m // 2 + m)
         for n, m in zip(x.shape[-len(size) :], size, strict=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +12,13 @@ import torch
 from torch import Tensor
 
 from deepinv_dgec.layout import MAX_SLICE, fit_maps, fit_mask
-from deepinv_dgec.physics.encoding import MAX_PIXELS
+from deepinv_dgec.physics.problem import MAX_PIXELS
 from deepinv_dgec.physics.whitening import sample_covariance
 from deepinv_dgec.scan.layout import require_centred_kspace
 from deepinv_dgec.scan.sampling import find_mask
 from deepinv_dgec.scan.spikes import find_spikes
+from deepinv_dgec.tensors import peak
+from deepinv_dgec.wording import option
 
 Array = Tensor | np.ndarray
 
@@ -33,7 +36,7 @@ def as_tensor(x: Any, name: str, dtype: torch.dtype = torch.complex64) -> Tensor
             raise ValueError(f"{name} must be an array of numbers, got {x.dtype}.")
         x = torch.from_numpy(np.array(x, x.dtype.newbyteorder("="), order="C"))
     x = x.detach().to(dtype).resolve_conj()
-    if not torch.isfinite(x).all():
+    if x.numel() and not peak(x.reshape(1, -1)).isfinite():
         raise ValueError(
             f"{name} holds NaN or infinite values. Check how it was read; samples that "
             "were not acquired must be zero."
@@ -78,11 +81,11 @@ def as_slices(kspace: Array) -> Array:
 def _masks(mask: Array, shape: tuple[int, ...]) -> Tensor:
     values = as_tensor(mask, "mask")
     if ((values != 0) & (values != 1)).any():
-        raise ValueError("mask must hold only zeros and ones; pass mask > 0.")
+        raise ValueError(f"{option('mask')} must hold only zeros and ones.")
     masks = fit_mask(values != 0, shape, "mask").expand(shape[0], *shape[2:])
     if not masks.any():
         raise ValueError(
-            "mask is empty. Mark acquired samples with 1, or leave it out."
+            f"{option('mask')} is empty. Mark acquired samples with 1, or leave it out."
         )
     return masks
 
@@ -109,7 +112,7 @@ def _covariance(noise: Array, coils: int) -> Tensor:
     )
 
 
-def _sigmas(sigma: float | Array, batch: int) -> list[float]:
+def as_sigmas(sigma: float | Array, batch: int) -> list[float]:
     values = as_tensor(sigma, "sigma", torch.float64).flatten()
     if len(values) not in (1, batch) or (values < 0).any():
         raise ValueError(
@@ -154,13 +157,16 @@ class Scan:
         self.maps = (
             None if coil_maps is None else fit_maps(coil_maps, shape, "coil_maps")
         )
-        self.sigmas = None if sigma is None else _sigmas(sigma, batch)
+        self.sigmas = None if sigma is None else as_sigmas(sigma, batch)
         self.covariance = (
             None if noise is None else _covariance(noise, coils).to(device)
         )
         self.device = device
         # One pass now, so that a bad last slice does not waste the work on the others.
-        self.peaks = [float(as_tensor(k, "kspace").abs().max()) for k in self.kspace]
+        self.peaks = [
+            float(torch.view_as_real(as_tensor(k, "kspace")).abs().max())
+            for k in self.kspace
+        ]
         if check_layout and max(self.peaks) > 0:
             brightest = as_tensor(self.kspace[int(np.argmax(self.peaks))], "kspace")
             require_centred_kspace(brightest.cpu().numpy())
@@ -168,22 +174,25 @@ class Scan:
     def __len__(self) -> int:
         return len(self.kspace)
 
+    def __iter__(self) -> Iterator[Slice]:
+        return (self[index] for index in range(len(self)))
+
     def __getitem__(self, index: int) -> Slice:
         kspace = as_tensor(self.kspace[index], "kspace").to(self.device)
         given = None if self.masks is None else self.masks[index].to(self.device)
         mask = find_mask(kspace, given)
         if self.peaks[index] > 0 and not mask.any():
             raise ValueError(
-                "mask is empty wherever kspace holds data. Check it, or leave it out."
+                f"{option('mask')} is empty wherever kspace holds data. Check it, or leave it out."
             )
         maps = None
         if self.maps is not None:
-            maps = as_tensor(self.maps[index % len(self.maps)], "coil_maps").to(
+            maps = as_tensor(self.maps[index % len(self.maps)], option("coil_maps")).to(
                 self.device
             )
             if mask.any() and not maps.any():
                 raise ValueError(
-                    "coil_maps are all zero. Check them, or leave them out."
+                    f"{option('coil_maps')} are all zero. Check them, or leave them out."
                 )
         sigma = None if self.sigmas is None else self.sigmas[index]
         spikes = find_spikes(kspace, mask)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,19 +9,15 @@ from typing import Any
 import torch
 from deepinv.physics import LinearPhysics
 from torch import Tensor
-from torch.nn.functional import pad
 
+from deepinv_dgec.io.raw import RawScan
+from deepinv_dgec.layout import fit_frame_masks, fit_maps
 from deepinv_dgec.optim import DGEC
-from deepinv_dgec.physics.whitening import mix_coils
-from deepinv_dgec.scan.calibration import (
-    VIRTUAL_COILS,
-    Calibration,
-    calibrate,
-    calibrate_frames,
-)
-from deepinv_dgec.scan.inputs import Array, Scan, Slice
-from deepinv_dgec.scan.sampling import acquired_range
-from deepinv_dgec.scan.solve import Model, pose, solve_slice
+from deepinv_dgec.scan.calibration import calibrate
+from deepinv_dgec.scan.frames import Frame, array_frames, file_frames, in_slice
+from deepinv_dgec.scan.inputs import Array, Scan, as_sigmas, as_tensor
+from deepinv_dgec.scan.posing import Coiled, pose
+from deepinv_dgec.scan.solve import Model, solve_frames
 
 
 @dataclass(frozen=True)
@@ -30,10 +25,11 @@ class Reconstruction:
     r"""
     The result of :func:`~deepinv_dgec.reconstruct`, on the device of its input.
 
-    :param torch.Tensor image: complex64 ``[H, W]`` or ``[slices, H, W]``, in the data's units.
+    :param torch.Tensor image: complex64 ``[H, W]`` or ``[slices, H, W]``, in the data's units. A file with
+        several frames gives ``[slices, frames, H, W]``.
     :param torch.Tensor error: float32 of the same shape, the predicted rms error per pixel.
         NaN for a slice where it cannot be trusted.
-    :param list[dict] report: per slice, what was estimated, ready for JSON.
+    :param list[dict] report: per image, what was estimated, ready for JSON.
     """
 
     image: Tensor
@@ -41,32 +37,50 @@ class Reconstruction:
     report: list[dict[str, Any]]
 
 
-def _calibrated(
-    scan: Scan, share_maps: bool, sets: int | None
-) -> Iterator[tuple[Slice, Calibration | None]]:
-    """Every slice with its calibration, which an empty slice does not have."""
+def _frames(
+    kspace: Array | RawScan,
+    mask: Array | None,
+    coil_maps: Array | None,
+    sigma: float | Array | None,
+    noise: Array | None,
+    device: torch.device,
+    share_maps: bool,
+    sets: int | None,
+    check_layout: bool,
+) -> tuple[Iterator[Frame], tuple[int, ...]]:
+    """The frames of the caller's arguments, and the shape of their images."""
     if sets not in (None, 1, 2):
         raise ValueError(f"sets must be 1, 2 or None (detect a wrap), got {sets!r}.")
-    shared = None
-    if share_maps and max(scan.peaks) > 0:
-        if scan.maps is not None and len(scan.maps) > 1:
-            raise ValueError(
-                "share_maps=True takes one set of coil_maps, not one per slice."
-            )
-        shared = calibrate_frames([scan[i] for i in range(len(scan))], sets)
-    for index in range(len(scan)):
-        try:
-            current = scan[index]
-            calibration = None if current.empty else shared or calibrate(current, sets)
-        except ValueError as error:
-            if len(scan) == 1:
-                raise
-            raise ValueError(f"Slice {index}: {error}") from error
-        yield current, calibration
+    if not isinstance(kspace, RawScan):
+        scan = Scan(kspace, mask, coil_maps, sigma, noise, device, check_layout)
+        leading = kspace.shape[:-3]
+        return array_frames(scan, share_maps, sets), (*leading, *kspace.shape[-2:])
+    slices, count, coils, *size = kspace.shape
+    masks = read_maps = None
+    if mask is not None:
+        masks = fit_frame_masks(
+            as_tensor(mask, "mask").cpu().numpy(), kspace.shape, "mask"
+        )
+    if coil_maps is not None:
+        maps = fit_maps(coil_maps, (slices, coils, *size), "coil_maps")
+        read_maps = lambda index: maps[index % len(maps)][None]  # noqa: E731
+    frames = file_frames(
+        kspace,
+        range(slices),
+        device,
+        masks=masks,
+        read_maps=read_maps,
+        sigmas=None if sigma is None else as_sigmas(sigma, slices),
+        noise=noise,
+        sets=sets,
+    )
+    # As in the command's .npy files.
+    leading = (slices, count) if count > 1 else (slices,) if slices > 1 else ()
+    return frames, (*leading, *map(min, kspace.image_size or size, size))
 
 
 def prepare(
-    kspace: Array,
+    kspace: Array | RawScan,
     *,
     mask: Array | None = None,
     coil_maps: Array | None = None,
@@ -84,7 +98,7 @@ def prepare(
     that of ``kspace``. Data and maps are whitened and compressed alike, so a solution of
     the returned problem has the scan's own units and shading.
 
-    :return: ``(y, physics)``, batched over the slices. The physics is deepinv's ``MRI`` for
+    :return: ``(y, physics)``, batched over the slices and their frames. The physics is deepinv's ``MRI`` for
         one coil, its ``MultiCoilMRI`` for one set of maps, and
         :class:`~deepinv_dgec.physics.MultiSetMRI` if the field of view wraps; pass
         ``sets=1`` for a reconstructor that handles only two-channel images.
@@ -102,32 +116,20 @@ def prepare(
         (torch.Size([1, 2, 4, 64, 64]), 'MultiCoilMRI')
     """
     device = torch.device(device or _home(kspace))
-    scan = Scan(kspace, mask, coil_maps, sigma, noise, device, check_layout)
-    batch, coils, height, width = scan.kspace.shape
-    data = torch.zeros(
-        batch,
-        min(coils, VIRTUAL_COILS),
-        height,
-        width,
-        dtype=torch.complex64,
-        device=device,
+    frames, _ = _frames(
+        kspace, mask, coil_maps, sigma, noise, device, share_maps, sets, check_layout
     )
-    # An empty slice gets a problem whose answer is zero: all of its samples, one coil.
-    masks = torch.ones(batch, height, width, dtype=torch.bool, device=device)
-    maps = torch.zeros_like(data[:, None])
-    maps[:, 0, 0] = 1
-    sigmas = torch.zeros(batch)
-    for i, (current, calibration) in enumerate(_calibrated(scan, share_maps, sets)):
+    slices = []
+    for frame in frames:
+        with in_slice(frame.number):
+            scan, calibration = frame.load()
         if calibration is None:
-            continue
-        count = len(calibration.maps)
-        if count > maps.shape[1]:
-            maps = pad(maps, (0, 0) * 3 + (0, count - maps.shape[1]))
-        kept = len(calibration.mixer)
-        data[i, :kept] = mix_coils(calibration.mixer, current.kspace)
-        maps[i, :count, :kept] = mix_coils(calibration.mixer, calibration.maps)
-        masks[i], sigmas[i] = current.mask, calibration.sigma
-    return pose(data, masks, maps, sigmas)
+            # An empty slice gets a problem whose answer is zero: all of its samples, one coil.
+            zeros = scan.kspace[:1]
+            slices.append(Coiled(zeros, ~scan.mask, torch.ones_like(zeros)[None], 0))
+        else:
+            slices.append(Coiled.of(scan, calibration).whitened(calibration))
+    return pose(slices)
 
 
 def estimate_maps(
@@ -152,13 +154,12 @@ def estimate_maps(
     return calibrate(scan[0]).maps[None]
 
 
-def _home(kspace: Array) -> torch.device:
+def _home(kspace: Array | RawScan) -> torch.device:
     return kspace.device if isinstance(kspace, Tensor) else torch.device("cpu")
 
 
-@torch.no_grad()
 def reconstruct(
-    kspace: Array,
+    kspace: Array | RawScan,
     *,
     mask: Array | None = None,
     coil_maps: Array | None = None,
@@ -168,16 +169,17 @@ def reconstruct(
     device: str | torch.device | None = None,
     share_maps: bool = False,
     sets: int | None = None,
-    refill: bool = True,
+    refill: bool = False,
     check_layout: bool = True,
 ) -> Reconstruction:
     r"""
     Reconstruct Cartesian k-space, estimating whatever is not given.
 
-    Slices are handled one at a time, and each comes out as it would on its own.
+    Slices run in batches that fit the device, and each comes out as it would on its own, up to rounding.
 
     :param kspace: complex array or tensor, ``[H, W]``, ``[coils, H, W]`` or
         ``[slices, coils, H, W]``, with DC in the centre and zeros where nothing was sampled.
+        Or what :func:`~deepinv_dgec.io.open_scan` gives, for the same images as the command's.
     :param mask: zeros and ones, ``(W,)``, ``(H, 1)``, ``(H, W)``, ``(slices, H, W)`` or
         deepinv's ``(slices, 2, H, W)``. Samples outside it are ignored.
     :param coil_maps: ``[coils, H, W]``, ``[slices, coils, H, W]`` or
@@ -192,8 +194,7 @@ def reconstruct(
         share one calibration, so their phase differences survive.
     :param int sets: sets of maps to estimate. By default 2 if the field of view wraps, else 1.
     :param bool refill: keep the measured samples, noise included, and let the model fill
-        in only the others. ``False``, or given ``coil_maps``, returns the model's own,
-        denoised image.
+        in only the others. By default the image is denoised. It has no effect with ``coil_maps``.
     :param bool check_layout: refuse an array that looks like coil images, or has its coils
         last or DC in the corner.
     :raises ValueError: for input that would not give a right image, with the remedy.
@@ -212,34 +213,23 @@ def reconstruct(
         (torch.Size([64, 64]), 2.0)
     """
     device = _device(device, model, kspace)
-    scan = Scan(kspace, mask, coil_maps, sigma, noise, device, check_layout)
+    frames, shape = _frames(
+        kspace, mask, coil_maps, sigma, noise, device, share_maps, sets, check_layout
+    )
     model = DGEC() if model is None else model
     if isinstance(model, torch.nn.Module):
         model.to(device)
-    shape = len(scan), *scan.kspace.shape[-2:]
     image = torch.zeros(shape, dtype=torch.complex64, device=_home(kspace))
     error, reports = torch.zeros_like(image.real), []
-    start = time.perf_counter()
-    for i, (current, calibration) in enumerate(_calibrated(scan, share_maps, sets)):
-        report: dict[str, Any] = {"note": "The slice is all zero."}
-        if calibration is not None:
-            image[i], error[i], notes = solve_slice(current, calibration, model, refill)
-            sampling = {
-                "acceleration": current.mask.numel() / int(current.mask.sum()),
-                "acquired": acquired_range(current.mask),
-                "spikes": current.spikes,
-            }
-            report = sampling | calibration.report | notes
-        now = time.perf_counter()
-        reports.append(report | {"seconds": now - start})
-        start = now
-    if len(kspace.shape) < 4:
-        return Reconstruction(image[0], error[0], reports)
+    images, errors = (x.view(-1, *shape[-2:]) for x in (image, error))
+    for row, solved in enumerate(solve_frames(frames, model, device, refill=refill)):
+        images[row], errors[row] = solved.image, solved.error
+        reports.append(solved.report)
     return Reconstruction(image, error, reports)
 
 
 def _device(
-    device: str | torch.device | None, model: Model | None, kspace: Array
+    device: str | torch.device | None, model: Model | None, kspace: Array | RawScan
 ) -> torch.device:
     if device is not None:
         return torch.device(device)

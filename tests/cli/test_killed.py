@@ -18,11 +18,11 @@ from deepinv_dgec.cli import main, worker
 def load(self):
     pass
 
-def read(self, job, scan, index, *_):
-    scan.read(index)
+def solve(self, job, scan, *_):
+    scan.read(0)
     os.kill(os.getpid(), signal.SIGKILL)
 
-worker.Worker.load, worker.Worker._read = load, read
+worker.Worker.load, worker.Worker._solve = load, solve
 main(sys.argv[1:])
 """
 

@@ -178,7 +178,7 @@ def test_an_error_is_one_line_and_touches_nothing(tmp_path, capsys, args, messag
 def test_the_domain_option_has_the_last_word(kspace):
     np.save("k.npy", half := kspace[0, :, 15:])
     assert dgec("k.npy", "x.npy") == 1
-    assert dgec("k.npy", "x.npy", "--domain", "kspace") == 0
+    assert dgec("k.npy", "x.npy", "--domain", "kspace", "--refill") == 0
     assert error(np.load("x.npy"), rss(half[None])) < 1e-4
 
 
@@ -219,7 +219,7 @@ def test_real_files_that_are_refused(real_data, capsys, name, message):
 
 
 def test_a_real_siemens_file(real_data):
-    assert dgec(real_data / "files/gre.dat", "x.npy") == 0
+    assert dgec(real_data / "files/gre.dat", "x.npy", "--refill") == 0
     reference = rss(np.load(real_data / "kspace/phantom_twix_2ch.npz")["kspace"]).T
     assert error(np.load("x.npy"), crop(reference, (160, 160))) < 0.1
 

@@ -124,7 +124,7 @@ def test_the_layout_check_can_be_overruled(phantom, sense):
     kspace = phantom(coils=1).kspace[..., 30:]
     with pytest.raises(ValueError, match="check_layout=False"):
         reconstruct(kspace)
-    image = reconstruct(kspace, model=sense, check_layout=False).image
+    image = reconstruct(kspace, model=sense, check_layout=False, refill=True).image
     torch.testing.assert_close(image.abs(), zero_filled(kspace))
 
 

@@ -175,7 +175,9 @@ def test_whitening_does_not_harm_a_sharp_clean_scan(phantom, sense):
     truth = scan.image * (1 + 0.2 * scan.noise[0].real.flip(0))
     kspace = scan.measure(truth) * scan.lines(2, 24)
     estimated, white = (
-        scan.error(reconstruct(kspace, sigma=sigma, model=sense).image, truth)
+        scan.error(
+            reconstruct(kspace, sigma=sigma, model=sense, refill=True).image, truth
+        )
         for sigma in (None, 1e-5)
     )
     assert estimated < min(1.1 * white, 0.01)
@@ -196,9 +198,9 @@ def test_an_understated_noise_level_does_not_spoil_the_maps(phantom, sense, name
     scan = phantom(sigma=0.1, coils=4)
     kspace = scan.kspace * scan.lines(2, 24)
     understated = {"noise": 1e-4 * scan.noise, "sigma": 1e-4}[name]
-    result = reconstruct(kspace, model=sense, **{name: understated})
+    result = reconstruct(kspace, model=sense, refill=True, **{name: understated})
     assert scan.error(result.image) < 1.2 * scan.error(
-        reconstruct(kspace, model=sense).image
+        reconstruct(kspace, model=sense, refill=True).image
     )
     source, sigma = {"noise": ("given, raised", 0.1), "sigma": ("given", 1e-4)}[name]
     assert result.report[0]["noise"] == source

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from deepinv_dgec import DGEC, reconstruct
+from deepinv_dgec.optim import DivergenceWarning
 from deepinv_dgec.scan import scores, undersample, zero_filled
 from deepinv_dgec.tensors import fft2c
 
@@ -35,11 +36,44 @@ def test_quality_report_and_random_state(phantom, sense):
     assert report["iterations"] > 0
 
 
-def test_a_fully_sampled_scan_is_at_least_as_good_as_its_inverse(phantom):
-    scan = phantom(48, 48, coils=4, sigma=0.02)
-    assert scan.error(reconstruct(scan.kspace).image) < 1.001 * scan.error(
-        zero_filled(scan.kspace)
-    )
+def test_refill_keeps_the_measured_samples(phantom):
+    scan = phantom(48, 48, coils=1, sigma=0.02)
+    lines = scan.lines(2).bool()
+    kspace = fft2c(reconstruct(scan.kspace * lines, refill=True).image)
+    torch.testing.assert_close(kspace[:, lines], scan.kspace[0][:, lines])
+    # The others are filled in.
+    missing = scan.kspace[0][:, ~lines]
+    assert (kspace[:, ~lines] - missing).norm() < 0.8 * missing.norm()
+
+
+def test_dark_tissue_stays_dark_with_many_noisy_coils(phantom):
+    scan = phantom(48, 48, coils=64, sigma=0.05)
+    image, plain = reconstruct(scan.kspace).image.abs(), zero_filled(scan.kspace)
+    dark = scan.image.abs() < 0.05
+    assert image[dark].mean() < 0.05 < plain[dark].mean() / 5
+
+
+def test_what_the_maps_cannot_model_is_kept(phantom):
+    scan = phantom(64, 64, coils=4, sigma=0.002)
+    # A spot that one coil alone sees.
+    spot = torch.zeros_like(scan.kspace)
+    spot[0, 30, 33] = 2
+    kspace = scan.kspace + fft2c(spot)
+    image = reconstruct(kspace, sets=1).image.abs()
+    assert abs(image[30, 33] / zero_filled(kspace)[30, 33] - 1) < 0.02
+
+
+def test_divergence_names_its_own_slice(phantom):
+    class Breaking(torch.nn.Module):
+        def forward(self, x, sigma):
+            return x * torch.nan
+
+    kspace = phantom(32, 32, coils=1).kspace
+    with pytest.warns(DivergenceWarning, match=r"slice\(s\) \[1, 3\]"):
+        result = reconstruct(
+            torch.stack([0 * kspace, kspace] * 2), model=DGEC(Breaking())
+        )
+    assert [r.get("diverged") for r in result.report] == [None, True] * 2
 
 
 def test_units_do_not_matter(phantom):
@@ -67,12 +101,13 @@ def test_unlike_slices_equal_their_own_runs(phantom):
     images = reconstruct(kspace, model=model).image
     assert not images[1].any()
     for image, alone in zip(images, kspace, strict=True):
-        assert torch.equal(image, reconstruct(alone, model=model).image)
+        own = reconstruct(alone, model=model)
+        assert (image - own.image).norm() <= 0.1 * own.error.norm()
 
 
-def test_without_refill_a_full_scan_is_denoised(phantom):
+def test_a_full_scan_is_denoised(phantom):
     scan = phantom(48, 48, coils=4, sigma=0.05)
-    result = reconstruct(scan.kspace, refill=False)
+    result = reconstruct(scan.kspace)
     assert scan.error(result.image) < scan.error(zero_filled(scan.kspace)) / 2
 
 

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-T = TypeVar("T")
+import torch
 
-#: Most samples of k-space that are worked on at once, which bounds the memory. A larger slice runs alone.
-MAX_SAMPLES = 2**23
+T = TypeVar("T")
 
 
 def side_by_side(tasks: Iterable[Callable[[], T]], most: int) -> Iterator[T]:
@@ -19,8 +18,6 @@ def side_by_side(tasks: Iterable[Callable[[], T]], most: int) -> Iterator[T]:
 
     The calling thread draws each task only shortly before it starts, so it can read files as it goes.
     """
-    import torch
-
     cores = torch.get_num_threads()
     workers = min(most, cores)
     if workers <= 1:
