@@ -9,6 +9,7 @@ import torch
 from benchmarks.sweep import measure, summarise
 from benchmarks.sweep_scans import draw_scan, sweep_scans
 from deepinv_dgec.demo import head_slice
+from deepinv_dgec.scan.sampling import calibration_region
 from deepinv_dgec.tensors import fft2c, to_complex
 
 SIZES = (64, 64), (72, 57)
@@ -41,3 +42,9 @@ def test_the_defaults_are_right(sources):
     ):
         assert results[fault].startswith("0 of 12"), fault
     assert all(0.8 < row["sigma_ratio"] < 2 for row in rows if row["coils"] > 1)
+
+
+def test_point_masks_reach_beyond_their_central_block(sources):
+    for scan in sweep_scans(sources, 0, 30, SIZES):
+        block = scan.mask[calibration_region(scan.kspace, scan.mask)]
+        assert scan.mask.sum() >= 1.1 * block.sum()

@@ -32,14 +32,17 @@ _NEIGHBOURS = 100
 _PREDICTING_COILS = 4, 12
 # The radius at which the edge of k-space begins.
 _OUTER = 0.7
-# Apodisation does little within these radii. One coil takes the wider, which holds less signal.
-_PASSBAND, _WIDE_PASSBAND = 0.45, 0.6
-# The amplitude of anatomy falls faster than the radius to this power.
-_FLAT = 0.4
-# A window falls faster than these powers into the outermost ring, and into the one before.
-_STEEP = 3.5, 2.2
+# Apodisation does little within the first radius, and falls steeply only beyond the second.
+_PASSBAND, _SHOULDER = 0.45, 0.75
+# The amplitude of anatomy falls faster than the radius to these powers, at the edge of
+# k-space and in the passband.
+_FLAT, _PLATEAU = 0.4, 0.7
+# A window falls faster than these powers into the outermost ring, and from the shoulder on.
+_STEEP = 3.5, 3.2
 # An edge this many times quieter than the passband's noise is apodised.
-_APODISED = 2.5
+_APODISED = 2.0
+# Coupling leaves no combination of coils with more than this many times the median noise power.
+_SPREAD = 8.0
 
 
 @dataclass(frozen=True)
@@ -168,9 +171,27 @@ def _is_flat(rings: Sequence[_Ring]) -> bool:
 
 
 def _is_steep(rings: Sequence[_Ring]) -> bool:
-    """Whether the level falls ever faster up to the very edge, where noise would hold it up."""
-    slopes = [_slope(*pair) for pair in pairwise(rings[:3])]
+    """Whether the level plunges up to the very edge, where noise would hold it up."""
+    slopes = [_slope(rings[0], ring) for ring in rings[1:3]]
     return len(slopes) == 2 and slopes[0] > _STEEP[0] and slopes[1] > _STEEP[1]
+
+
+def _has_plateau(rings: Sequence[_Ring], level: float) -> bool:
+    """Whether the rings stay near ``level`` on their way into the passband, as only noise does."""
+    return any(
+        inner.radius < _PASSBAND
+        and outer.level < _APODISED * level
+        and _slope(outer, inner) < _PLATEAU
+        for outer, inner in pairwise(rings)
+    )
+
+
+def _without_signal(covariance: Tensor) -> Tensor:
+    """Cap the strongest combinations of coils, where unpredicted signal gathers."""
+    powers, vectors = torch.linalg.eigh(covariance)
+    # Dead or copied coils have no noise, and no say.
+    live = powers[powers > 1e-9 * powers[-1]]
+    return (vectors * powers.clamp(max=_SPREAD * live.quantile(0.5))) @ vectors.mH
 
 
 def bound_noise(kspace: Tensor, mask: Tensor) -> NoiseBound:
@@ -179,27 +200,34 @@ def bound_noise(kspace: Tensor, mask: Tensor) -> NoiseBound:
     measured = mask & (relative_energy(kspace) > 0)
     if not measured.any():
         return NoiseBound(sample_covariance(torch.zeros_like(kspace[:, 0])), False)
-    bounds: list[_Ring] = []
-    passband = _PASSBAND if len(kspace) > 1 else _WIDE_PASSBAND
+    profiles: list[list[_Ring]] = []
     for profile in _Rings(kspace, measured).profiles():
-        seen: list[_Ring] = []
+        profiles.append(seen := [])
         for ring in profile:
             seen.append(ring)
             if _is_flat(seen):
-                return NoiseBound(min(bounds + seen).covariance, True)
-            if ring.radius < passband and len(seen) > 2:
+                # Rings beyond the flat stretch may be apodised.
+                reach = seen[0].radius + 0.1
+                least = min(r for r in chain(*profiles) if r.radius < reach)
+                return NoiseBound(least.covariance, True)
+            if len(seen) > 2 and seen[-2].radius < _PASSBAND:
                 break
-        bounds += seen
+    bounds = list(chain(*profiles))
     if not bounds:
         return NoiseBound(sample_covariance(kspace[:, measured]), False)
-    # The level falls to the very edge, which is signal or is apodised. Several coils predict
-    # signal so well that they can tell. With one, only too steep a fall of the plain
-    # samples, which came last, gives it away.
-    least = min(bounds)
-    passed = min((ring for ring in bounds if ring.radius < passband), default=least)
-    if (len(kspace) > 1 or _is_steep(seen)) and passed.level > _APODISED * least.level:
+    # The level falls to the very edge, which is signal unless there is evidence of a window.
+    least, steep = min(bounds), _is_steep(profiles[-1])
+    passed = min((ring for ring in bounds if ring.radius < _PASSBAND), default=least)
+    # One coil cannot predict fine texture, which is as flat as noise.
+    if (
+        (len(kspace) > 1 or steep)
+        and passed.level > _APODISED * least.level
+        and any(_has_plateau(rings, passed.level) for rings in profiles)
+    ):
         return NoiseBound(passed.covariance, True)
-    return NoiseBound(least.covariance, False)
+    if steep:
+        least = min((r for r in bounds if r.radius < _SHOULDER), default=least)
+    return NoiseBound(_without_signal(least.covariance), False)
 
 
 def estimate_noise_covariance(kspace: Tensor, mask: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ from deepinv_dgec.scan.maps import find_maps
 from deepinv_dgec.scan.noise import noise_of
 from deepinv_dgec.scan.sampling import calibration_region
 from deepinv_dgec.scan.trial import TRIAL_SIZE, Trial
+from deepinv_dgec.wording import option
 
 #: The most coils that are left after compression.
 VIRTUAL_COILS = 12
@@ -95,8 +96,8 @@ def _blocks(frames: Sequence[Slice]) -> tuple[Tensor, tuple[slice, slice]]:
     if min(height, width) < MIN_CALIBRATION:
         raise ValueError(
             f"The fully sampled centre of k-space is {height}x{width}, and coil maps need at "
-            f"least {MIN_CALIBRATION} lines each way. Pass coil_maps from a separate "
-            "calibration scan."
+            f"least {MIN_CALIBRATION} lines each way. Pass {option('coil_maps')} from a "
+            "separate calibration scan."
         )
     # A frame far brighter than the others, as with a bolus, must not drown them.
     peaks = torch.stack([block.abs().max() for block in blocks])

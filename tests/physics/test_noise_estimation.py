@@ -101,3 +101,26 @@ def test_a_smooth_image_with_white_noise_is_not_taken_for_apodised():
     window = torch.sigmoid((0.7 - kspace_radius(128, 128)) / 0.04)
     kspace = 0.03 * NOISE[:, 1:2] * window + 1e-3 * NOISE[:, :1]
     assert estimate_sigma(kspace, FULL).item() == pytest.approx(1e-3, rel=0.1)
+
+
+def test_signal_in_the_passband_is_not_taken_for_apodised_noise():
+    image = pad(torch.ones(18, 16), (10, 6, 6, 8))
+    mask = PointMaskGenerator((32, 32), 3, 4).step(seed=0)["mask"][0] > 0
+    kspace = fft2c(biot_savart_maps(3, (32, 32)) * image) * mask
+    corners = mask[0] & (kspace_radius(32, 32) > 0.9)
+    assert estimate_sigma(kspace, mask) < kspace[..., corners].std()
+
+
+def test_noise_under_a_window_that_falls_from_the_centre():
+    window = 0.54 + 0.46 * torch.cos(torch.pi * kspace_radius(128, 128).clamp(max=1))
+    kspace = (CLEAN + 0.05 * NOISE) * window
+    assert 0.03 < estimate_sigma(kspace, FULL) < 0.05
+
+
+def test_signal_in_a_few_combinations_of_many_coils_is_not_noise():
+    rng = torch.Generator().manual_seed(0)
+    mask = torch.rand(1, 128, 128, generator=rng) < 0.05
+    noise = torch.view_as_complex(torch.randn(1, 32, 128, 128, 2, generator=rng))
+    kspace = (CLEAN[:, :1] + 2e-4 * noise) * mask
+    assert kspace[..., :24, :24][..., mask[0, :24, :24]].std() > 2e-3
+    assert estimate_sigma(kspace, mask).item() == pytest.approx(2e-4, rel=0.25)
