@@ -111,8 +111,9 @@ def _mask(
     )
     most = 3 if coils <= 2 else 4
     if sampling == "points":
-        # On a small grid the block alone could use up the samples.
-        rate = max(1 / rng.uniform(2, 2 * most), 1.5 * (rows & columns).mean())
+        # On a small grid the block could use up the samples. Half as many must lie
+        # outside it, even after partial Fourier has taken a quarter of those.
+        rate = max(1 / rng.uniform(2, 2 * most), 1.75 * (rows & columns).mean())
         mask = _at_random(rng, np.hypot(u, v), rows & columns, rate)
     elif sampling == "lines":
         rate = max(1 / rng.uniform(2, most + 1), 3 * half / size[1])

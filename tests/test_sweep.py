@@ -46,5 +46,6 @@ def test_the_defaults_are_right(sources):
 
 def test_point_masks_reach_beyond_their_central_block(sources):
     for scan in sweep_scans(sources, 0, 30, SIZES):
-        block = scan.mask[calibration_region(scan.kspace, scan.mask)]
-        assert scan.mask.sum() >= 1.1 * block.sum()
+        if scan.labels["sampling"] == "points":
+            block = scan.mask[calibration_region(scan.kspace, scan.mask)]
+            assert scan.mask.sum() >= 1.5 * block.sum()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import torch
@@ -82,16 +83,23 @@ def _mixer(
     return mixer * phase.T, back * phase.conj()
 
 
-def _blocks(frames: Sequence[Slice]) -> tuple[Tensor, tuple[slice, slice]]:
-    """The calibration blocks ``[frames, N, h, w]``, and the region that they come from."""
+def _pooled(frames: Sequence[Slice]) -> Slice:
+    """The mean of each sample over the frames that hold it."""
+    counts = torch.stack([frame.mask for frame in frames]).sum(0)
+    total = reduce(torch.add, (frame.kspace for frame in frames))
+    return replace(frames[0], kspace=total / counts.clamp(min=1), mask=counts > 0)
+
+
+def _region(frames: Sequence[Slice]) -> tuple[tuple[slice, slice], int]:
+    """The calibration region of the frame with the widest one, and its shorter side."""
     regions = [calibration_region(frame.kspace, frame.mask) for frame in frames]
-    region = max(regions, key=lambda region: min(frames[0].mask[region].shape))
+    sides = [min(frames[0].mask[region].shape) for region in regions]
+    return regions[sides.index(max(sides))], max(sides)
+
+
+def _blocks(frames: Sequence[Slice], region: tuple[slice, slice]) -> Tensor:
+    """The calibration blocks ``[frames, N, h, w]`` of the frames that fill a region."""
     blocks = [f.kspace[:, region[0], region[1]] for f in frames if f.mask[region].all()]
-    if len(frames) > 1 and min(frames[0].mask[region].shape) < MIN_CALIBRATION:
-        counts = torch.stack([frame.mask for frame in frames]).sum(0)
-        mean = sum(frame.kspace for frame in frames) / counts.clamp(min=1)
-        region = calibration_region(mean, counts > 0)
-        blocks = [mean[:, region[0], region[1]]]
     height, width = frames[0].mask[region].shape
     if min(height, width) < MIN_CALIBRATION:
         raise ValueError(
@@ -102,7 +110,7 @@ def _blocks(frames: Sequence[Slice]) -> tuple[Tensor, tuple[slice, slice]]:
     # A frame far brighter than the others, as with a bolus, must not drown them.
     peaks = torch.stack([block.abs().max() for block in blocks])
     gains = (peaks.median() / peaks).clamp(max=1)
-    return torch.stack(blocks) * gains[:, None, None, None], region
+    return torch.stack(blocks) * gains[:, None, None, None]
 
 
 def _typical(frames: Sequence[Slice]) -> Slice:
@@ -141,7 +149,12 @@ def calibrate_frames(frames: Sequence[Slice], sets: int | None = None) -> Calibr
         )
     else:
         source = "estimated"
-        blocks, region = _blocks(frames)
+        region, side = _region(frames)
+        if pooled := len(frames) > 1 and side < MIN_CALIBRATION:
+            # Maps cannot be tried on one interleaved frame, which almost any maps fit.
+            frames = [scan := _pooled(frames)]
+            region, _ = _region(frames)
+        blocks = _blocks(frames, region)
         mixer, back = _mixer(
             noise.plausible, blocks.transpose(0, 1).flatten(1, 2), snr, True
         )
@@ -152,7 +165,7 @@ def calibrate_frames(frames: Sequence[Slice], sets: int | None = None) -> Calibr
         samples = mix_coils(scaled, scan.kspace[:, rows, columns])
         trial = Trial(samples, scan.mask[rows, columns], sigma, (height, width))
         maps, report["map_misfit"] = find_maps(
-            mix_coils(scaled, blocks), sigma, trial, back, (height, width), sets
+            mix_coils(scaled, blocks), sigma, trial, back, (height, width), sets, pooled
         )
         report["calibration"] = [[axis.start, axis.stop] for axis in region]
     report |= {

@@ -18,7 +18,7 @@ from deepinv_dgec.scan.trial import Fit, Trial
 from deepinv_dgec.tensors import power
 
 # The noise sets ESPIRiT's threshold, down to this share of the largest singular value.
-_THRESHOLD = 0.002
+_THRESHOLD = 0.0005
 # Least eigenvalue of a pixel that the first and the second set of maps cover.
 _CROP, _SECOND_CROP = 0.9, 0.8
 # A second set is kept if it explains this share of the centre's energy, beyond the noise.
@@ -49,18 +49,23 @@ def find_maps(
     back: Tensor,
     size: tuple[int, int],
     sets: int | None,
+    pooled: bool,
 ) -> tuple[Tensor, float]:
     """Maps ``[S, N, H, W]``, and the share of the trial's energy that they miss, beyond the noise.
 
     ``blocks`` ``[frames, M, h, w]`` and ``trial`` are in whitened coils with noise of level
     ``sigma``, and peak near 1. ``back`` ``[N, M]`` leads to the scanner's coils.
+    ``pooled`` data is the mean of interleaved frames.
     """
     misfit = misfit_matrices(blocks, size, _THRESHOLD, sigma)
     first, eigenvalues = best_set(misfit)
     fields, coverage = first[None], _coverage(eigenvalues)[None]
     fit = trial.fit(fields, coverage)
-    left = fit.unexplained
-    if sets != 2 and _touches_the_edge(fit):
+    left, touching = fit.unexplained, _touches_the_edge(fit)
+    if sets is None and pooled and not touching:
+        # Change between the frames leaves ghosts, which two sets explain as they do a wrap.
+        sets = 1
+    if sets != 2 and touching:
         corrected, left = trial.correct(first, fit)
         fields = corrected[None]
     # Two sets must do far better than ESPIRiT's one. The correction takes up part of a true

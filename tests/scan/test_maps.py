@@ -3,10 +3,11 @@
 import pytest
 import torch
 
+from deepinv_dgec.demo import head_slice
 from deepinv_dgec.physics import birdcage_maps
 from deepinv_dgec.scan.calibration import calibrate, calibrate_frames
 from deepinv_dgec.scan.inputs import Slice
-from deepinv_dgec.tensors import fft2c
+from deepinv_dgec.tensors import fft2c, to_complex
 
 
 def as_slice(kspace, mask, maps=None):
@@ -105,3 +106,25 @@ def test_noisier_scans_keep_fewer_coils(phantom, given):
         assert missed(found.maps, maps[0] * scan.image) < 0.07
         kept.append(len(found.mixer))
     assert kept[1] < 10 <= kept[0]
+
+
+@pytest.mark.parametrize(("depth", "sets"), [(0, 1), (10, 2)])
+def test_interleaved_frames_get_two_sets_only_for_a_wrap(phantom, depth, sets):
+    scan = phantom(64, 64 + 2 * depth, coils=8, radius=1.3 if depth else 0.7)
+    frames = []
+    for t in range(4):
+        wide = (
+            scan.maps * scan.image * (1 + 0.2 * t * blob(scan.image.shape, 0, 0, 0.3))
+        )
+        columns = (torch.arange(scan.width) - depth) % 64
+        folded = torch.zeros_like(wide[..., :64]).index_add(-1, columns, wide)
+        kspace = fft2c(folded) + 0.003 * scan.noise[..., :64]
+        frames.append(as_slice(kspace, torch.arange(64) % 4 == t))
+    assert calibrate_frames(frames).report["sets"] == sets
+
+
+def test_maps_keep_improving_on_very_clean_scans(phantom):
+    scan = phantom(96, 96, coils=8)
+    truth = birdcage_maps(8, (96, 96))[0] * to_complex(head_slice((96, 96)))[0]
+    kspace = fft2c(truth) + 1e-5 * scan.noise
+    assert missed(calibrate(as_slice(kspace, scan.lines(2, 24))).maps, truth) < 4e-4
