@@ -63,12 +63,15 @@ def denoise(
         inputs = torch.stack([message.mean, message.draw])
     images = subbands.transform.synthesise(inputs, subbands.img_size)
     noisy, draw = subbands.project(images[:2])
+    seen = subbands.analyse(noisy) if subbands.partial else message.mean
     if not predicts_error(denoiser, problem):
         step = PROBE_STEP * subbands.project(images[2])
         image, moved = _probed(denoiser, problem, noisy, draw * strength, step)
         mean, step, moved = subbands.analyse(torch.stack([image, step, moved - image]))
         alpha = divergence(step, moved, subbands).clamp(*ALPHA_RANGE)
-        return DenoisedEstimate(mean, alpha, noisy=noisy, draw=draw, image=image)
+        return DenoisedEstimate(
+            mean, alpha, seen=seen, noisy=noisy, draw=draw, image=image
+        )
 
     shown = draw
     if subbands.support is not None:
@@ -77,9 +80,11 @@ def denoise(
     shown = shown * strength
     image, error = _predicted(denoiser, problem, noisy, shown, turned)
     mean = subbands.analyse(image)
-    remaining, removed = subbands.mean(torch.stack([error, power(mean - message.mean)]))
+    remaining, removed = subbands.mean(torch.stack([error, power(mean - seen)]))
     alpha = (remaining / (remaining + removed).clamp_min(1e-30)).clamp(*ALPHA_RANGE)
-    return DenoisedEstimate(mean, alpha, error, noisy=noisy, draw=draw, image=image)
+    return DenoisedEstimate(
+        mean, alpha, error, seen=seen, noisy=noisy, draw=draw, image=image
+    )
 
 
 def turn(x: Tensor) -> Tensor:

@@ -53,6 +53,8 @@ class Estimate:
     error: Tensor | None = None
     #: A draw of the input's error and the output error that it causes, if the stage has them.
     twin: tuple[Tensor, Tensor] | None = None
+    #: The part of :math:`r` that the stage saw, if not all. The rest must not be passed on: no stage would damp it.
+    seen: Tensor | None = None
 
 
 Stage = Callable[[Message], Estimate]
@@ -76,7 +78,7 @@ def onsager(message: Message, estimate: Estimate, partition: Partition) -> Messa
     """
     gain = estimate.alpha / (1 - estimate.alpha)
     gains = partition.expand(gain)
-    change = estimate.mean - message.mean
+    change = estimate.mean - (message.mean if estimate.seen is None else estimate.seen)
     mean = estimate.mean.addcmul(gains, change)
     if estimate.twin is not None:
         before, after = estimate.twin

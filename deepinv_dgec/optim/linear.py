@@ -78,12 +78,14 @@ def solve_linear(
 
     images = prior + corrections
     mean, response = subbands.analyse(images)
-    if subbands.support is not None or probe.shape != prior.shape[1:]:
-        probe = subbands.analyse(prior[1])
+    seen = None
+    if subbands.partial:
+        seen, probe = subbands.analyse(prior)
     return LinearEstimate(
         mean,
         divergence(probe, response, subbands).clamp(0, MAX_ALPHA),
         twin=(probe, response),
+        seen=seen,
         images=images.transpose(0, 1),
         corrections=corrections.transpose(0, 1),
     )

@@ -13,9 +13,9 @@ Params = Mapping[str, Any]
 PARAMS: Params = MappingProxyType(
     {
         # Share of each proposal that is taken.
-        "stepsize": 0.8,
+        "stepsize": 0.78,
         # Share of the previous move that is repeated.
-        "momentum": 0.14,
+        "momentum": 0.15,
         # The step of a subband is at most this times 1 - alpha.
         "cap": 4.0,
         # The iteration after which the steps fade.

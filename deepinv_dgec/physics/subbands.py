@@ -55,6 +55,11 @@ class Subbands:
         height, width = like.shape[-2:]
         return cls(transform, (height, width), support, occupancy, filled, real)
 
+    @property
+    def partial(self) -> bool:
+        """Whether some coefficients describe no image, because of the support or the padding."""
+        return self.support is not None or self.occupancy.shape[-2:] != self.img_size
+
     def project(self, x: Tensor) -> Tensor:
         """Zero what lies outside the support."""
         if self.real:
