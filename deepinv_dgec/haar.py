@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -25,28 +26,31 @@ def merge(bands: Tensor) -> Tensor:
     return blocks.contiguous().flatten(-2).flatten(-3, -2)
 
 
-def scaling(cells: Tensor, width: int) -> Callable[[Tensor], Tensor]:
+def scaling(cells: Tensor) -> Callable[[Tensor], Tensor]:
     """
     Return the map that multiplies each subband of complex images by its own weight.
 
     A 1-D transform along each axis only splits the subbands further, so it serves as well as the 2-D one.
 
     :param torch.Tensor cells: ``[...,n,n]``, the weight of each packed coefficient of a block of side ``2**levels``.
-    :param int width: the images' width, a multiple of that side.
     """
     side = cells.shape[-1]
     down, across = _block_matrices(side, cells.dtype, cells.device)
-    weights = cells[..., None, :, None, :, None].expand(
-        *cells.shape[:-2], 1, side, width // side, side, 2
-    )
-    weights = weights.contiguous().flatten(-2)
+    # Along each row of a block, the transform, the weights and the inverse make one matrix.
+    rows = across.T * cells.repeat_interleave(2, -1)[..., None, :, None, :] @ across
+
+    @functools.cache
+    def matrices(shape: torch.Size) -> Tensor:
+        return (
+            rows.expand(*shape[:-2], shape[-2] // side, -1, -1, -1)
+            .contiguous()
+            .flatten(0, -3)
+        )
 
     def scale(x: Tensor) -> Tensor:
-        strips = torch.view_as_real(x).reshape(-1, side, 2 * width)
-        shape = *x.shape[:-2], -1, side, width // side, 2 * side
-        columns = down.expand(len(strips), -1, -1)
-        coefficients = columns.bmm(strips).view(-1, 2 * side) @ across.T
-        scaled = (coefficients.view(shape) * weights).view(-1, 2 * side) @ across
+        strips = torch.view_as_real(x).reshape(-1, side, 2 * x.shape[-1])
+        columns, each = down.expand(len(strips), -1, -1), matrices(x.shape)
+        scaled = columns.bmm(strips).view(len(each), -1, 2 * side).bmm(each)
         image = columns.mT.bmm(scaled.view_as(strips))
         return torch.view_as_complex(image.view(*x.shape, 2))
 

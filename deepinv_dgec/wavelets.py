@@ -192,7 +192,7 @@ class WaveletTransform:
             full = self.expand(weights, img_size)
             return lambda x: self.synthesise(full * self.analyse(x), img_size)
         cells = weights[..., _labels(self.levels, weights.device)]
-        scale = haar.scaling(cells, self.padded_size(img_size)[1])
+        scale = haar.scaling(cells)
         return lambda x: scale(self.pad(x))[..., :height, :width]
 
     def turn(self, coefficients: Tensor) -> Tensor:

@@ -80,3 +80,19 @@ def test_spread_is_the_diagonal_of_the_pixel_covariance():
 def test_bad_arguments(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         WaveletTransform(*arguments)
+
+
+@pytest.mark.parametrize(
+    "wavelet, levels", [("haar", 1), ("haar", 4), ("haar", 6), ("db2", 2)]
+)
+@pytest.mark.parametrize("size", [(64, 128), (37, 50)])
+def test_scaling_weighs_each_subband(wavelet, levels, size):
+    transform, rng = WaveletTransform(wavelet, levels), torch.Generator().manual_seed(0)
+    x = torch.randn(2, 3, 2, *size, dtype=torch.complex64, generator=rng)
+    weights = torch.rand(3, 2, transform.n_subbands, generator=rng)
+    scaled = [
+        b * w[..., None, None]
+        for b, w in zip(transform.decompose(x), weights.unbind(-1), strict=True)
+    ]
+    expected = transform.recompose(scaled)[..., : size[0], : size[1]]
+    torch.testing.assert_close(transform.scaling(weights, size)(x), expected)

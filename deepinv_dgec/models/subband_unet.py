@@ -35,7 +35,10 @@ class _Block(nn.Module):
         nn.init.zeros_(self.second.weight)
 
     def forward(self, x: Tensor, gain: Tensor) -> Tensor:
-        return self.second(self.first(x).relu_() * gain).add_(x)
+        h = self.first(x).relu_()
+        return self.second(h * gain if torch.is_grad_enabled() else h.mul_(gain)).add_(
+            x
+        )
 
 
 class _Level(nn.Module):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from deepinv.physics import LinearPhysics
@@ -95,17 +96,25 @@ class CartesianOperator(NormalOperator):
     weights: Tensor
     axes: tuple[int, ...]
     coils: Coils | None
+    #: ``[1,n]``: the only columns with any weight, if they are few.
+    columns: Tensor | None
 
     @classmethod
     def of(
-        cls, weights: Tensor, coils: Coils | None, axes: tuple[int, ...] = (-2, -1)
+        cls,
+        weights: Tensor,
+        coils: Coils | None,
+        axes: tuple[int, ...],
+        columns: Tensor | None,
     ) -> CartesianOperator:
         """The operator of some real weights."""
         spectrum = weights
         if coils is not None:
             blurred = torch.fft.rfft2(weights) * coils.blur
             spectrum = torch.fft.irfft2(blurred, weights.shape[-2:]).clamp_min(0)
-        return cls(spectrum, weights.to(weights.dtype.to_complex()), axes, coils)
+        return cls(
+            spectrum, weights.to(weights.dtype.to_complex()), axes, coils, columns
+        )
 
     @property
     def diagonal(self) -> bool:
@@ -158,8 +167,25 @@ class CartesianOperator(NormalOperator):
 
     def _filter(self, images: Tensor) -> Tensor:
         # A circular convolution commutes with the FFT shifts, so they cancel.
-        kspace = torch.fft.fftn(images, dim=self.axes).mul_(self.weights)
-        return torch.fft.ifftn(kspace, dim=self.axes)
+        if self.columns is None or len(self.axes) == 1:
+            kspace = torch.fft.fftn(images, dim=self.axes).mul_(self.weights)
+            return torch.fft.ifftn(kspace, dim=self.axes)
+        # Only the sampled columns need the second transform.
+        hybrid, index = (
+            torch.fft.fft(images),
+            self.columns.expand(*images.shape[:-1], -1),
+        )
+        lines = torch.fft.fft(hybrid.gather(-1, index).mT.contiguous()).mul_(
+            self._column_weights
+        )
+        return torch.fft.ifft(
+            torch.zeros_like(hybrid).scatter_(-1, index, torch.fft.ifft(lines).mT)
+        )
+
+    @cached_property
+    def _column_weights(self) -> Tensor:
+        assert self.columns is not None
+        return self.weights[..., self.columns[0]].mT.contiguous()
 
 
 @dataclass(frozen=True)
@@ -172,6 +198,7 @@ class CartesianSamples:
     #: ``[B,1,H,W]``.
     mask: Tensor
     coils: Coils
+    columns: Tensor | None
 
     def misfit(self, images: Tensor, variance: Tensor, factors: Tensor) -> Tensor:
         level = self._per_sample(variance[:, None] * factors).sqrt()
@@ -191,7 +218,9 @@ class CartesianSamples:
     def weighted(self, factors: Tensor) -> Equations:
         confidence = self._per_sample(factors.rsqrt())
         amplitudes = self.mask * confidence
-        normal = CartesianOperator.of(amplitudes.square(), self.coils)
+        normal = CartesianOperator.of(
+            amplitudes.square(), self.coils, (-2, -1), self.columns
+        )
         adjoint = normal.back_project(amplitudes * confidence * self.kspace)
         return Equations(normal, adjoint, normal.back_project(amplitudes * self.draw))
 
@@ -266,7 +295,10 @@ def measure(
         for axis in (-2, -1)
         if mask.requires_grad or (mask != mask.narrow(axis, 0, 1)).any()
     ]
-    normal = CartesianOperator.of(mask.square(), coils, tuple(varies or [-1]))
+    used = mask.flatten(0, 2).any(0).nonzero().T
+    few = used.numel() < 0.4 * mask.shape[-1] and y.is_cpu and not mask.requires_grad
+    columns = used if few else None
+    normal = CartesianOperator.of(mask.square(), coils, tuple(varies or [-1]), columns)
 
     kspace = torch.fft.ifftshift(kspace, (-2, -1)) * (_centring(kspace) * (mask != 0))
     data_unit = peak(kspace)
@@ -282,7 +314,7 @@ def measure(
     # One coil has no more samples than unknowns, so its residual says nothing about the noise.
     samples = None
     if coils is not None and not normal.diagonal:
-        samples = CartesianSamples(kspace, draw, mask, coils)
+        samples = CartesianSamples(kspace, draw, mask, coils, columns)
     sigma = (as_sigma(sigma, unit) / unit).to(precision)
     units = Units((unit / gain).to(precision))
     return Measurements(equations, units, sigma, support, samples)

@@ -47,3 +47,19 @@ def test_a_level_of_zero_is_raised_to_the_floor(head, gap, floor):
     problem = WaveletMRI(MRI(mask)).encode(y, 0.0)
     level = problem.noise.variance.sqrt() * problem.units.scale
     assert float(level) == pytest.approx(floor * float(y.norm()) / 96, rel=1e-3)
+
+
+@pytest.mark.parametrize("spacing", [1, 3])
+def test_reweighted_equations_are_those_of_a_weighted_mask(head, spacing):
+    mask, maps = torch.zeros(33, 40), biot_savart_maps(3, (33, 40))
+    mask[:, ::spacing] = 1
+    factors = torch.linspace(4, 0.5, 8)
+    rings = torch.bucketize(kspace_radius(33, 40), torch.tensor(RING_EDGES))
+    x, physics = head((33, 40)), MultiCoilMRI(mask, maps)
+    problem = WaveletMRI(physics).encode(physics.A(x), 0.1)
+    equations, units = problem.samples.weighted(factors[None]), problem.units
+    expected = MultiCoilMRI(mask * factors[rings].rsqrt(), maps).A_adjoint_A(x)
+    torch.testing.assert_close(
+        units.to_user(equations.normal(units.from_user(x))), expected
+    )
+    torch.testing.assert_close(units.to_user(equations.adjoint), expected)
