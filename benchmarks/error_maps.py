@@ -14,7 +14,6 @@ from torch.nn.functional import avg_pool2d
 from benchmarks import problems
 from benchmarks.table import Row
 from deepinv_dgec import DGEC, reconstruct
-from deepinv_dgec.optim.error import predict_error
 from deepinv_dgec.physics import estimate_sigma
 from deepinv_dgec.scan.sampling import find_mask
 from deepinv_dgec.tensors import power, to_complex
@@ -31,13 +30,12 @@ def simulated_error(args: Namespace) -> list[Row]:
     for problem in problems.simulated(args.data, args.every):
         y, physics = problem.for_deepinv()
         start = time.perf_counter()
-        X, _ = model.fixed_point(y, physics)
+        model(y, physics)
         middle = time.perf_counter()
-        error, _ = predict_error(X["run"])
-        cost = (time.perf_counter() - middle) / (middle - start)
-        pair = torch.stack(
-            [error[0, 0].square(), power(to_complex(X["est"][0])[0, 0] - problem.truth)]
-        )
+        result = model.solve(y, physics)
+        cost = (time.perf_counter() - middle) / (middle - start) - 1
+        true = power(to_complex(result.image)[0, 0] - problem.truth)
+        pair = torch.stack([result.error[0, 0].square(), true])
         miss = _decibels(pair[0].mean() / pair[1].mean())
         correlation = float(
             avg_pool2d(pair, 16).flatten(1).corrcoef().nan_to_num()[0, 1]
@@ -76,7 +74,7 @@ def real_error(args: Namespace) -> list[Row]:
     """
     model, rows = DGEC(), []
     for problem in problems.real(args.data):
-        result = reconstruct(problem.kspace, model=model)
+        result = reconstruct(problem.kspace, model=model, refill=True)
         predicted = result.error[problem.inside].square().mean()
         true = (result.image.abs() - problem.reference)[problem.inside].square().mean()
         acquired = find_mask(problem.truth)

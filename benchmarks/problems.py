@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +14,6 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from deepinv_dgec.io import open_scan
-from deepinv_dgec.physics.coils import biot_savart_maps
 from deepinv_dgec.physics.masks import (
     LineMaskGenerator,
     PointMaskGenerator,
@@ -23,11 +21,12 @@ from deepinv_dgec.physics.masks import (
     kspace_radius,
 )
 from deepinv_dgec.physics.noise_estimation import estimate_noise_covariance
+from deepinv_dgec.physics.simulation import simulate_scan
 from deepinv_dgec.physics.whitening import mix_coils
 from deepinv_dgec.scan import undersample, zero_filled
 from deepinv_dgec.scan.evaluation import compare, object_mask
 from deepinv_dgec.scan.sampling import acquired_range, find_mask
-from deepinv_dgec.tensors import fft2c, ifft2c, power, to_channels
+from deepinv_dgec.tensors import fft2c, ifft2c, to_channels, to_complex
 
 #: The real scans that settings may be chosen on. The others are reported apart.
 TUNING_SCANS = {
@@ -129,30 +128,41 @@ def images(folder: Path, every: int) -> Iterator[tuple[int, str, Tensor]]:
             )
 
 
+def subjects(folder: Path, side: int) -> Iterator[tuple[int, str, Tensor]]:
+    """One of :func:`images` for each subject, named by the start of its file, the largest first and brought to a size."""
+    found: dict[str, list[tuple[int, str, Tensor]]] = {}
+    for image in sorted(images(folder, 1), key=lambda i: -min(*i[2].shape, side)):
+        found.setdefault(image[1].split("_")[0], []).append(image)
+    for slices in found.values():
+        seed, name, x = slices[min(1, len(slices) - 1)]
+        if min(x.shape) < side:
+            parts = interpolate(
+                to_channels(x[None, None]), (side, side), mode="bicubic"
+            )
+            x = to_complex(parts)[0, 0]
+        yield seed, name, x[tuple(centred_slice(n, side) for n in x.shape)]
+
+
 def square_images(folder: Path, side: int) -> Iterator[tuple[int, str, Tensor]]:
     """Those of :func:`images` that are ``side`` pixels high and wide."""
     return (image for image in images(folder, 1) if image[2].shape == (side, side))
-
-
-def _measure(kspace: Tensor, snr: float, seed: int) -> tuple[Tensor, float]:
-    """Noisy k-space and its sigma per real channel, for an SNR in dB before masking."""
-    level = math.sqrt(float(power(kspace).mean()) * 10 ** (-snr / 10))
-    return kspace + level * _noise(kspace.shape, seed), level / math.sqrt(2)
 
 
 def simulate(
     x: Tensor, name: str, coils: int, kind: str, acceleration: int, seed: int
 ) -> Problem:
     """A scan of ``x`` at 40 dB SNR, with known maps, scored over all pixels."""
-    maps = (
-        biot_savart_maps(coils, x.shape)[0] if coils > 1 else torch.ones_like(x)[None]
-    )
-    kspace, sigma = _measure(fft2c(maps * x), 40, seed + 1)
     mask, sampling = _mask(kind, acceleration, x.shape, seed), f"{kind} {acceleration}x"
+    y, physics = simulate_scan(
+        to_channels(x[None, None]), mask.float(), coils, 40, seed
+    )
+    kspace = to_complex(y).view(coils, *x.shape)
+    maps = physics.coil_maps[0] if coils > 1 else torch.ones_like(kspace)
+    sigma = float(physics.noise_model.sigma)
     everywhere = torch.ones_like(mask)
     group = f"{coils}-coil {sampling}"
     return Problem(
-        group, name, sampling, kspace * mask, x.abs(), everywhere, mask, maps, sigma, x
+        group, name, sampling, kspace, x.abs(), everywhere, mask, maps, sigma, x
     )
 
 
@@ -170,7 +180,10 @@ def sharp(folder: Path, every: int = 1) -> Iterator[Problem]:
     for seed, name, x in images(folder, every):
         rows, columns = (centred_slice(n, n // 4 * 2) for n in x.shape)
         x = ifft2c(fft2c(x)[rows, columns])
-        plain, _ = _measure(fft2c(biot_savart_maps(8, x.shape)[0] * x), 70, seed + 1)
+        y, _ = simulate_scan(
+            to_channels(x[None, None]), torch.ones(x.shape), 8, 70, seed
+        )
+        plain = to_complex(y)[0, 0]
         fermi = torch.sigmoid((0.9 - kspace_radius(*x.shape)) / 0.08)
         for group, full in ("plain", plain), ("apodised", plain * fermi):
             for acceleration in 2, 3:

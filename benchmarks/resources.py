@@ -97,7 +97,7 @@ def memory(args: Namespace) -> list[Row]:
 
 def command(args: Namespace) -> list[Row]:
     """``dgec reconstruct`` as a whole process, beside ``ecalib`` and ``pics``, on 16 slices of 8x320x320."""
-    square = [x for _, _, x in problems.square_images(args.data, 320)]
+    square = [x for _, _, x in problems.subjects(args.data, 320)]
     slices = [
         problems.simulate(square[i % len(square)], "", 8, "lines", 4, 0).kspace
         for i in range(16)

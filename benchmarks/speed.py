@@ -6,7 +6,7 @@ import itertools
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 
 from matplotlib.figure import Figure
 
@@ -25,12 +25,12 @@ SETUPS = (
     (8, "points", 8),
     (8, "lines", 4),
 )
+SUBJECTS = 5
 RIVAL_ITERATIONS = 10, 20, 50, 100, 200, 300
 
 
 def _problems(args: Namespace, setups: tuple[problems.Setup, ...]) -> Iterator[Problem]:
-    square = problems.square_images(args.data, 320)
-    for seed, name, x in itertools.islice(square, 0, None, args.every):
+    for seed, name, x in itertools.islice(problems.subjects(args.data, 320), SUBJECTS):
         for setup in setups:
             yield problems.simulate(x, name, *setup, seed)
 
@@ -42,8 +42,8 @@ def _ours(problem: Problem, iterations: int) -> Result:
 
 
 def speed(args: Namespace) -> list[Row]:
-    """Seconds on the 320 by 320 images, as geometric means, and ours as a share of BART's."""
-    tuner, times = Tuner(args.cache), {}
+    """Seconds on 320 by 320 images of several subjects, as geometric means, and ours as a share of BART's."""
+    tuner, times, gains = Tuner(args.cache), {}, {}
     for problem in _problems(args, SETUPS):
         if not times:
             _ours(problem, 2)  # torch builds its kernels on the first call
@@ -52,9 +52,12 @@ def speed(args: Namespace) -> list[Row]:
         level = next(
             (run.seconds for run in runs if run.psnr >= bart.psnr), float("inf")
         )
-        seconds = bart.seconds, methods.dgec(problem, tuner).seconds, level
+        ours = methods.dgec(problem, tuner)
+        seconds = bart.seconds, ours.seconds, level
+        gains.setdefault(problem.group, []).append(ours.psnr - bart.psnr)
         times.setdefault(problem.group, []).append(seconds)
     times["all"] = [seconds for group in times.values() for seconds in group]
+    gains["all"] = [gain for group in gains.values() for gain in group]
     rows = []
     for group, seconds in times.items():
         bart, default, level = map(geometric_mean, zip(*seconds, strict=True))
@@ -63,6 +66,8 @@ def speed(args: Namespace) -> list[Row]:
                 "problem": group,
                 "BART": f"{bart:.2f} s",
                 "default run": f"{default:.2f} s ({default / bart:.2f}x)",
+                "slowest": f"{max(ours / theirs for theirs, ours, _ in seconds):.2f}x",
+                "dB over BART": f"{fmean(gains[group]):+.2f}",
                 "to BART's PSNR": f"{level:.2f} s ({level / bart:.2f}x)",
             }
         )

@@ -16,27 +16,21 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import torch
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from benchmarks import table
 from benchmarks.sweep_scans import SweepScan, load_sources, sweep_scans
 from benchmarks.table import Row
-from deepinv_dgec import reconstruct
+from deepinv_dgec import DGEC, CorrCorr, reconstruct
 from deepinv_dgec.optim import DivergenceWarning
 from deepinv_dgec.scan import zero_filled
+from deepinv_dgec.scan.evaluation import without_phase_offset
 from deepinv_dgec.tensors import power
 
 
 def true_error(image: Tensor, truth: Tensor, *, free_phase: bool) -> Tensor:
     """The squared error per pixel. With estimated maps, a smooth offset of the phase is no error."""
-    if free_phase:
-        # The second pass takes what the first leaves of a steep offset at the object's edge.
-        for _ in range(2):
-            offset = gaussian_filter((image * truth.conj()).numpy(), 3)
-            image = image * torch.from_numpy(offset).sgn().conj()
-    return power(image - truth)
+    return power((without_phase_offset(image, truth) if free_phase else image) - truth)
 
 
 def _psnr(image: Tensor, truth: Tensor) -> float:
@@ -99,6 +93,7 @@ def main() -> None:
     add("--seed", type=int, default=0)
     add("--count", type=int, default=300, metavar="N", help="number of scans")
     add("--true-maps", action="store_true", help="give the coil maps")
+    add("--weights", default="default", help="the denoiser's")
     add("--csv", type=Path, metavar="FILE", help="write one row per scan")
     args = parser.parse_args(sys.argv[2:])
     if args.count < 1 or args.seed < 0:
@@ -107,9 +102,9 @@ def main() -> None:
         sources = load_sources(args.data)
     except (ValueError, OSError) as error:
         sys.exit(f"error: {error}")
-    rows = []
+    rows, model = [], DGEC(CorrCorr(pretrained=args.weights))
     for scan in sweep_scans(sources, args.seed, args.count):
-        rows.append(row := measure(scan, args.true_maps))
+        rows.append(row := measure(scan, args.true_maps, model=model))
         scores = f"{row['psnr']:.2f} dB, miss {row['miss']:+.1f} dB"
         print(*scan.labels.values(), scores, sep=" | ", file=sys.stderr)
         if args.csv:  # After every scan, so that a long run can be read or stopped.

@@ -10,14 +10,8 @@ from deepinv_dgec.physics.problem import Problem
 from deepinv_dgec.tensors import box_mean, power, random_phases
 
 #: Few steps suffice: what they leave unsolved, D-GEC's own solver also finds hard.
-CG_STEPS = 16
+CG_STEPS = 12
 RIDGE = 1e-3
-
-
-def smooth_phase(x: Tensor) -> Tensor:
-    """The phase of a complex image after a blur of about 13 pixels, with unit modulus."""
-    blurred = box_mean(box_mean(x, 7), 7)
-    return blurred.sgn() + (blurred == 0)
 
 
 def unseen_texture(problem: Problem, x: Tensor, phase: Tensor) -> Tensor:
@@ -31,7 +25,7 @@ def unseen_texture(problem: Problem, x: Tensor, phase: Tensor) -> Tensor:
 
     :param deepinv_dgec.physics.Problem problem: the measurements.
     :param torch.Tensor x: the reconstruction, complex ``[B,S,H,W]``.
-    :param torch.Tensor phase: its :func:`smooth_phase`.
+    :param torch.Tensor phase: its smooth phase, of unit modulus.
     :return: ``[B,S,H,W]``, for a texture of unit mean power.
     """
     detail = (x - box_mean(x, 3)) * phase.conj()

@@ -77,6 +77,15 @@ def object_mask(reference: Tensor) -> Tensor:
     return torch.from_numpy(inside).to(reference.device)
 
 
+def without_phase_offset(image: Tensor, truth: Tensor) -> Tensor:
+    """Turn a complex ``[H, W]`` image by its smooth offset from the truth, which estimated maps leave open."""
+    # The second pass takes what the first leaves of a steep offset at the object's edge.
+    for _ in range(2):
+        offset = ndimage.gaussian_filter((image * truth.conj()).numpy(), 3)
+        image = image * torch.from_numpy(offset).sgn().conj()
+    return image
+
+
 def compare(image: Tensor, reference: Tensor, inside: Tensor) -> dict[str, float]:
     """PSNR and SSIM of an ``[H, W]`` magnitude over some pixels, against the reference's peak."""
     x, truth = (

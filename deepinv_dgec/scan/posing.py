@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from deepinv.physics import MRI, GaussianNoise, LinearPhysics, MultiCoilMRI
+from deepinv.physics import GaussianNoise, LinearPhysics
 from torch import Tensor
 
 from deepinv_dgec.physics.espirit import orthonormalize
-from deepinv_dgec.physics.multiset import MultiSetMRI
+from deepinv_dgec.physics.simulation import plainest_physics
 from deepinv_dgec.physics.whitening import mix_coils
 from deepinv_dgec.scan.calibration import Calibration
 from deepinv_dgec.scan.grids import resample, resize_kspace
@@ -66,13 +66,8 @@ def pose(slices: Sequence[Coiled]) -> tuple[Tensor, LinearPhysics]:
         maps[row, : len(s.maps), : len(s.kspace)] = s.maps
         kspace[row, 0, : len(s.kspace)] = s.kspace
     y = to_channels(kspace)
-    options = {
-        "mask": torch.stack([s.mask for s in slices])[:, None].float(),
-        "noise_model": GaussianNoise(y.new_tensor([s.sigma for s in slices])),
-        "device": y.device,
-    }
-    if sets > 1:
-        return y, MultiSetMRI(coil_maps=maps, **options)
-    if coils == 1 and (maps == 1).all():
-        return y[:, :, 0], MRI(**options)
-    return y, MultiCoilMRI(coil_maps=maps[:, 0], **options)
+    mask = torch.stack([s.mask for s in slices])[:, None].float()
+    noise = GaussianNoise(y.new_tensor([s.sigma for s in slices]))
+    if sets == coils == 1 and (maps == 1).all():
+        return y[:, :, 0], plainest_physics(mask, None, noise)
+    return y, plainest_physics(mask, maps, noise)

@@ -13,6 +13,8 @@ from deepinv_dgec.models import CorrCorr
 from deepinv_dgec.optim.iteration import MAX_RESTARTS, initial_state, step
 from deepinv_dgec.optim.settings import PARAMS
 from deepinv_dgec.physics import WaveletMRI
+from deepinv_dgec.scan.posing import Coiled, pose
+from deepinv_dgec.tensors import to_channels
 from deepinv_dgec.training.optimiser import mixed_precision
 from deepinv_dgec.training.scans import draw_scan
 from deepinv_dgec.training.targets import draw_target, reorient
@@ -52,10 +54,12 @@ class Rollouts:
         size = int(
             rng.choice([112, 128, 160, 192, 256], p=[0.2, 0.35, 0.25, 0.15, 0.05])
         )
-        x, y, physics, sigma = draw_scan(draw_target(image, size, rng), rng)
+        scan = draw_scan(draw_target(image, size, rng), rng)
+        x = to_channels(scan.image[None])
+        y, physics = pose([Coiled(scan.kspace, scan.mask, scan.maps, scan.sigma)])
         device = next(self.denoiser.parameters()).device
         problem = WaveletMRI(physics.to(device)).encode(
-            y.to(device), sigma, seed=int(rng.integers(2**31))
+            y.to(device), seed=int(rng.integers(2**31))
         )
         params = {
             **PARAMS,

@@ -86,6 +86,16 @@ def draw_target(
     :param bool ideal: add the smooth phase only.
     """
     raw = not ideal and rng.random() < 0.55
+    if not raw and not real and not image.is_complex() and rng.random() < 0.5:
+        # As in a simulation study: the whole image or most of it, at another size.
+        shape = (
+            (size * rng.uniform(1, 1.7, 2) ** (rng.random() < 0.4))
+            .round()
+            .astype(int)
+            .tolist()
+        )
+        mode = "bicubic" if rng.random() < 0.75 else "bilinear"
+        image = F.interpolate(image[None, None], shape, mode=mode, antialias=True)[0, 0]
     zoom = rng.uniform(1, max(1, min(2.2, max(image.shape) / size))) if raw else 1
     span = 2 * round(size * zoom / 2)
     x = reorient(random_window(image, span, rng), rng)
@@ -101,6 +111,11 @@ def draw_target(
     if rng.random() < 0.9:
         length = log_uniform(rng, 50, 300)
         phase += rng.uniform(0, 2) * smooth_field(rng, span, length)
+    if not real and rng.random() < 0.3:
+        # A poor shim, or air nearby.
+        phase += rng.uniform(0.5, 2.5) * smooth_field(
+            rng, span, span * log_uniform(rng, 0.12, 0.6)
+        )
     if raw and not image.is_complex():
         length = log_uniform(rng, 3, 30)
         phase += (

@@ -11,6 +11,7 @@ from deepinv_dgec.training import loop, train
 from deepinv_dgec.training.dataset import load_split
 from deepinv_dgec.training.gaussian import gaussian_examples
 from deepinv_dgec.training.optimiser import Optimiser
+from deepinv_dgec.training.rollouts import Rollouts
 from deepinv_dgec.training.task import DefaultTask
 
 
@@ -82,31 +83,43 @@ def test_killed_run_resumes_to_the_same_weights(folder, tmp_path, monkeypatch):
     torch.testing.assert_close(cut.state_dict(), whole.state_dict())
 
 
-def test_command_fine_tunes_on_its_own_iterates(folder, tmp_path):
-    output = tmp_path / "tuned.safetensors"
-    assert (
-        main(
-            [
-                "train",
-                str(folder),
-                str(output),
-                "--init",
-                "default",
-                "--steps",
-                "2",
-                "--batch-size",
-                "2",
-            ]
-        )
-        == 0
+def test_rollouts_pair_each_iterate_with_a_draw_of_its_error(folder):
+    rollouts, rng = (
+        Rollouts(load_split(folder)[0], CorrCorr().backbone),
+        np.random.default_rng(0),
     )
-    tuned, packaged = (
-        torch.nn.utils.parameters_to_vector(
-            p.contiguous() for p in CorrCorr(pretrained=w).parameters()
-        )
-        for w in (output, "default")
+    for _ in range(4):
+        rollouts.simulate(rng)
+    examples = rollouts.examples(24, 96, rng)
+    error, draw = (
+        (examples[:, :2] - examples[:, 4:]).flatten(1),
+        examples[:, 2:4].flatten(1),
     )
-    assert 0 < (tuned - packaged).norm() < 0.01 * packaged.norm()
+    assert (draw.norm(dim=1) / error.norm(dim=1)).log().abs().median() < 0.3
+    assert torch.cosine_similarity(error, draw).abs().median() < 0.1
+
+
+def test_command_fine_tunes_to_a_better_fit(folder, tmp_path):
+    # Weights that are a little off, which a few steps can mend.
+    network, start, output = (
+        CorrCorr().backbone,
+        tmp_path / "off.safetensors",
+        tmp_path / "tuned.safetensors",
+    )
+    with torch.no_grad():
+        network.levels[0].tail.bias[:8] += 0.3
+    save_weights(network, start)
+    options = "--init", start, "--steps", 12, "--batch-size", 2, "--learning-rate", 1e-3
+    assert main(list(map(str, ("train", folder, output, *options)))) == 0
+    task = DefaultTask(*load_split(folder), network, pretrained=True)
+    with torch.no_grad():
+        before, after = (
+            task.loss(CorrCorr(pretrained=path).backbone, task.validation_batch())[
+                1
+            ].mean()
+            for path in (start, output)
+        )
+    assert after > before + 0.1
 
 
 def test_refusals(folder, tmp_path):
