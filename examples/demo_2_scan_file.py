@@ -39,14 +39,13 @@ with h5py.File(path, "w") as file:
 # %%
 # Read, reconstruct and write
 # ---------------------------
-# ``refill=False`` returns the denoised image, which is the one that the error map describes. The
-# default puts the measured samples back, with their noise.
+# The file's header, and any noise or calibration scan in it, are used too.
 
 with open_scan(path) as scan:
     print(scan)
+    result = reconstruct(scan)
     kspace = scan.read(0)[0]  # the first frame of the first slice: [coils, H, W]
 
-result = reconstruct(kspace, noise=scan.noise, refill=False)
 pprint(result.report[0])
 
 write_images(path.with_name("image.nii.gz"), result.image[None, None].numpy())
@@ -78,7 +77,7 @@ figure.colorbar(shown, ax=row[-1], shrink=0.9, extend="max")
 plt.show()
 
 # %%
-# From a shell, this command reads and writes the same files, with the refill:
+# From a shell, this command reads and writes the same files:
 #
 # .. code-block:: console
 #
