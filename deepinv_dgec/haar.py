@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from deepinv_dgec.tensors import constant
+from deepinv_dgec.tensors import constant, full_precision
 
 #: Beyond this depth, the matrices of :func:`scaling` cost more than a transform level by level.
 MAX_BLOCK_LEVELS = 5
@@ -65,8 +65,7 @@ def _mix(bands: Tensor) -> Tensor:
     rows = bands.reshape(-1, 4, bands.shape[-2] * bands.shape[-1])
     rows = rows.to(torch.result_type(rows, 0.5))
     matrix = _level_matrix(rows.dtype, rows.device).expand(len(rows), 4, 4)
-    # Reduced precision suits a network's layers, but not the image itself.
-    with torch.autocast(rows.device.type, enabled=False):
+    with full_precision(rows.device):
         return matrix.bmm(rows).view(bands.shape)
 
 

@@ -42,6 +42,11 @@ def power(x: Tensor) -> Tensor:
     return torch.add(*torch.view_as_real(x.resolve_conj()).square().unbind(-1))
 
 
+def root(variance: Tensor) -> Tensor:
+    """A square root whose gradient stays finite at zero, as in a blank image or an empty set of maps."""
+    return variance.clamp_min(1e-30).sqrt()
+
+
 def inner(a: Tensor, b: Tensor) -> Tensor:
     """Real inner product of complex ``[...,S,H,W]`` over the last three axes."""
     return (torch.view_as_real(a) * torch.view_as_real(b)).sum((-4, -3, -2, -1))
@@ -104,6 +109,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
     return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+def full_precision(device: torch.device) -> torch.autocast:
+    """Suspend a caller's autocast. Reduced precision suits a network's layers, but not operators or images."""
+    return torch.autocast(device.type, enabled=False)
 
 
 def constant(build: Callable[..., T]) -> Callable[..., T]:

@@ -293,7 +293,7 @@ def _shares(
     levels: int, n_pixels: int, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
     """``[n_subbands,cells]``: the weight of each cell's sum in each subband's mean."""
-    members = one_hot(_labels(levels, device).flatten()).T.to(dtype)
+    members = one_hot(_labels(levels, device).flatten(), 3 * levels + 1).T.to(dtype)
     return members / (members.mean(1, keepdim=True) * n_pixels)
 
 

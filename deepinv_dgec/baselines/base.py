@@ -13,9 +13,9 @@ from torch import Tensor
 
 from deepinv_dgec.optim.settings import check_max_iter
 from deepinv_dgec.physics import Problem
-from deepinv_dgec.physics.problem import SEED
+from deepinv_dgec.physics.problem import SEED, check_batch
 from deepinv_dgec.physics.wavelet_mri import on_coefficients
-from deepinv_dgec.tensors import per_image
+from deepinv_dgec.tensors import full_precision, per_image
 from deepinv_dgec.wavelets import WaveletTransform
 
 
@@ -58,12 +58,19 @@ class Baseline(Reconstructor, ABC):
     @torch.no_grad()
     def iterates(self, y: Tensor, physics: LinearPhysics) -> Iterator[Tensor]:
         """Yield what :meth:`forward` would return if it stopped after each iteration."""
+        check_batch(y)
         wrapped, to_domain = on_coefficients(physics, self.transform)
-        problem = wrapped.encode(y, self.sigma)
+        with full_precision(y.device):
+            problem = wrapped.encode(y, self.sigma)
         images = self._iterate(problem, y, wrapped.physics)
         # Of a blank image a network would make a faint one.
         measured = per_image(problem.equations.adjoint.flatten(1).any(1))
-        for _, x in zip(range(self.max_iter), images, strict=False):
+        for _ in range(self.max_iter):
+            # The caller's autocast must hold again at each yield.
+            with full_precision(y.device):
+                x = next(images, None)
+            if x is None:
+                return
             yield to_domain(problem.units.to_user(x * measured))
 
     @abstractmethod

@@ -101,7 +101,7 @@ class CorrCorr(Denoiser):
                 f"The backbone must map {list(pair.shape)} to the clean {list(x.shape)}, "
                 f"but returned {list(clean.shape)}."
             )
-        return clean
+        return clean.to(x.dtype)
 
     def predicts_error(self, transform: WaveletTransform) -> bool:
         """Whether the backbone predicts its error in these subbands. Wavelets of one depth share their octaves."""

@@ -104,6 +104,8 @@ class SubbandUNet(nn.Module):
                 f"SubbandUNet denoises images of 1 or 2 channels, got {x.shape[1] // 2}."
             )
         channels, height, width = x.shape[1] // 2, *x.shape[2:]
+        # Half precision lacks the range for what follows.
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
         pair = self.transform.pad(x).unflatten(1, (2, channels))
         if channels == 1:
             # The network does best on circular noise. Shifted copies of the draw pass for independent ones.

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from deepinv_dgec.models import CorrCorr
 from deepinv_dgec.optim.gec import Estimate, Message, divergence
 from deepinv_dgec.physics.problem import Problem
-from deepinv_dgec.tensors import power
+from deepinv_dgec.tensors import power, root
 
 ALPHA_RANGE = (0.02, 0.8)
 #: The finite difference's step, in standard deviations of the input's error.
@@ -57,7 +57,7 @@ def denoise(
     subbands = problem.subbands
     probe = problem.denoiser_probe
     if subbands.support is not None or not predicts_error(denoiser, problem):
-        probe = probe * subbands.expand(message.variance.clamp_min(1e-30).sqrt())
+        probe = probe * subbands.expand(root(message.variance))
         inputs = torch.stack([message.mean, message.draw, probe])
     else:
         inputs = torch.stack([message.mean, message.draw])
@@ -127,8 +127,10 @@ def _probed(
     if isinstance(denoiser, CorrCorr):
         outputs = denoiser(inputs, noise=noise)
     else:
-        inside = subbands.filled.flatten().repeat(2)
-        sigma = (noise.double().square().mean((1, 2, 3)) / inside).sqrt()
+        # The draw is zero outside the support, which must not dilute its level.
+        pixels = subbands.occupancy.sum((2, 3)).flatten().clamp_min(1).repeat(2)
+        energy = noise.double().square().mean(1).sum((1, 2))
+        sigma = (energy / pixels).clamp_min(1e-300).sqrt()
         outputs = denoiser(inputs, sigma.to(inputs.dtype))
     plain, moved = (
         subbands.project(units.from_user(x.reshape(len(noisy), -1, *x.shape[2:])))

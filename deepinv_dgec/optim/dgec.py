@@ -30,7 +30,9 @@ from deepinv_dgec.optim.settings import (
     merged_params,
 )
 from deepinv_dgec.optim.watch import DGECState, observe
+from deepinv_dgec.physics.problem import check_batch
 from deepinv_dgec.physics.wavelet_mri import on_coefficients
+from deepinv_dgec.tensors import full_precision
 from deepinv_dgec.wavelets import WaveletTransform
 
 #: What ``compute_metrics`` records beside deepinv's own: fields of :class:`DGECState`.
@@ -285,15 +287,15 @@ class DGEC(BaseOptim):
         parts, diverged = list(X["batch"]), _diverged(X["batch"])
         if warn:
             warn_of_divergence(diverged)
-        model = self.error_model or packaged_error_model(self.denoiser)
         reason = doubt_about(self.denoiser, self.strength, parts[0].problem)
-        with torch.no_grad(), torch.autocast(y.device.type, enabled=False):
+        with torch.no_grad(), full_precision(y.device):
+            model = self.error_model or packaged_error_model(self.denoiser)
+            calibrated = model.fits(self.denoiser)
             error, notes = predict_error(
                 parts, model, reason if error_map else "it was not asked for"
             )
         counts = [torch.full_like(part.rows, part.state.iteration) for part in parts]
         iterations = assemble(parts, counts).tolist()
-        calibrated = model.fits(self.denoiser)
         return DGECResult(_estimate(X), error, iterations, notes, calibrated, diverged)
 
     def init_iterate_fn(
@@ -362,8 +364,7 @@ class DGEC(BaseOptim):
     def _iterate(
         self, y: Tensor, physics: LinearPhysics, **kwargs: Any
     ) -> tuple[dict[str, Any], Any]:
-        if not isinstance(y, Tensor):
-            raise ValueError(f"y must be a tensor, got {type(y).__name__}.")
+        check_batch(y)
         for tensor in chain(self.denoiser.parameters(), self.denoiser.buffers()):
             if tensor.device != y.device:
                 raise ValueError(
@@ -375,7 +376,7 @@ class DGEC(BaseOptim):
         with (
             nullcontext() if self.unfold else evaluating(self.denoiser),
             nullcontext() if self.unfold else torch.no_grad(),
-            torch.autocast(y.device.type, enabled=False),
+            full_precision(y.device),
         ):
             X, metrics = self.fixed_point(y, physics, **kwargs)
         self.has_converged = X["batch"].running is None

@@ -83,6 +83,8 @@ def doubt_about(denoiser: nn.Module, strength: float, problem: Problem) -> str |
     """Why no image that this denoiser made can have an error map, or ``None``."""
     if not predicts_error(denoiser, problem):
         return "the denoiser does not predict its error in these subbands"
+    if min(problem.subbands.img_size) < 2:
+        return "the image is a single row or column"
     if strength < MIN_STRENGTH:
         return f"with a strength below {MIN_STRENGTH} the denoiser overlooks part of its error"
     return None

@@ -14,7 +14,7 @@ from typing import Generic, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from deepinv_dgec.tensors import power
+from deepinv_dgec.tensors import power, root
 
 
 class Partition(Protocol):
@@ -122,5 +122,5 @@ def gec_round(
 def damp(old: Message, new: Message, step: Tensor, partition: Partition) -> Message:
     """Move each subband's mean and standard deviation the share ``step`` from ``old`` to ``new``."""
     mean = old.mean.addcmul(partition.expand(step), new.mean - old.mean)
-    deviation = old.variance.sqrt().lerp(new.variance.sqrt(), step)
+    deviation = root(old.variance).lerp(root(new.variance), step)
     return Message(mean, deviation.square(), profile=new.profile)

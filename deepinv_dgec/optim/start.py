@@ -7,7 +7,7 @@ from torch import Tensor
 
 from deepinv_dgec.optim.gec import Message
 from deepinv_dgec.physics.problem import Problem
-from deepinv_dgec.tensors import power
+from deepinv_dgec.tensors import power, root
 
 #: Above this ratio of image to noise power, the solver limits the image more than the noise does.
 CLEAN_SNR = 1e5
@@ -39,7 +39,7 @@ def initial_message(problem: Problem, init: Tensor | None) -> Message:
         own = shown_variance(problem, x).maximum(variance * (1 - coverage))
         # Taken whole, a guess made from the data would pass its aliases off as known. So go half way.
         mean = subbands.analyse(x) / 2
-        variance = ((variance.sqrt() + own.sqrt()) / 2).square()
+        variance = ((root(variance) + root(own)) / 2).square()
     noise = problem.noise.variance[:, None, None]
     return Message(mean, variance + noise, profile=energy)
 

@@ -93,11 +93,16 @@ def _on_grid(y: Tensor, physics: LinearPhysics) -> bool:
     )
 
 
-def _check(y: Tensor, physics: LinearPhysics) -> None:
-    """Refuse measurements that no physics could have produced."""
+def check_batch(y: Tensor) -> None:
+    """Refuse what is not a batch of measurements."""
     if not isinstance(y, Tensor) or y.ndim < 2 or not y.numel():
         got = list(y.shape) if isinstance(y, Tensor) else type(y).__name__
         raise ValueError(f"y must be a tensor that holds a batch, got {got}.")
+
+
+def _check(y: Tensor, physics: LinearPhysics) -> None:
+    """Refuse measurements that no physics could have produced."""
+    check_batch(y)
     if y.ndim > 3 and y.shape[-2] * y.shape[-1] > MAX_PIXELS:
         raise ValueError(
             f"y is {y.shape[-2]} by {y.shape[-1]}, above the limit of {MAX_PIXELS} points."

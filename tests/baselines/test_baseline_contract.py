@@ -79,3 +79,14 @@ def test_bad_input_is_named() -> None:
     ):
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize("build", MULTI_COIL)
+def test_a_callers_autocast_changes_nothing(build: Build) -> None:
+    _, y, physics = scan(32, 32)
+    model = build(max_iter=2)
+    plain = model(y, physics)
+    with torch.autocast("cpu"):
+        for x in model.iterates(y, physics):  # noqa: B007
+            assert torch.is_autocast_enabled("cpu")
+    assert torch.equal(x, plain)

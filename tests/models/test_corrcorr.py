@@ -102,3 +102,10 @@ def test_bad_input(x, arguments, cause):
 def test_a_backbone_with_the_wrong_output_is_refused():
     with pytest.raises(ValueError, match="backbone must map"):
         CorrCorr(torch.nn.Conv2d(4, 1, 1))(torch.ones(1, 2, 8, 8), 0.1)
+
+
+@pytest.mark.parametrize("model", [torch.half, torch.double])
+@pytest.mark.parametrize("data", [torch.half, torch.float])
+def test_an_image_keeps_its_precision_and_a_blank_one_stays_blank(model, data):
+    blank = torch.zeros(1, 2, 16, 16, dtype=data)
+    torch.testing.assert_close(CorrCorr().to(model)(blank, 0), blank)

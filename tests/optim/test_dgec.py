@@ -356,3 +356,23 @@ def test_one_coil_without_noise(scan, psnr, sampling):
     x, _, physics = scan(1, sampling, 3)
     x_hat = DGEC(sigma=0)(physics.A(x), physics)
     assert psnr(x_hat, x) > psnr(physics.A_adjoint_A(x), x) + 3
+
+
+def test_padding_does_not_raise_an_ordinary_denoisers_sigma(scan):
+    _, y, physics = scan(size=(33, 35))
+    told, states = [], []
+
+    class Listener(torch.nn.Module):
+        def forward(self, x, sigma):
+            told.append(sigma[0])
+            return x / 2
+
+    DGEC(Listener(), max_iter=1, callback=states.append)(y, physics)
+    torch.testing.assert_close(told[0], states[0].noise.square().mean().sqrt())
+
+
+def test_a_single_row_has_an_image_but_no_error_map():
+    x, physics = torch.linspace(-1, 1, 34).view(1, 2, 1, 17), MRI(torch.ones(1, 17))
+    result = DGEC(sigma=1e-3).solve(physics.A(x), physics, warn=False)
+    torch.testing.assert_close(result.image, x, atol=0.02, rtol=0)
+    assert result.error.isnan().all() and "single row" in result.notes[0]

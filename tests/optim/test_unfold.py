@@ -6,7 +6,7 @@ import torch
 from deepinv.physics import MRI, MultiCoilMRI
 
 from deepinv_dgec import DGEC, CorrCorr
-from deepinv_dgec.physics import biot_savart_maps
+from deepinv_dgec.physics import MultiSetMRI, biot_savart_maps
 from deepinv_dgec.wavelets import WaveletTransform
 
 
@@ -91,3 +91,27 @@ def test_deepinv_trainer_lowers_the_error(scan):
         show_progress_bar=False,
     ).train()
     assert error() < 0.97 * before
+
+
+@pytest.mark.parametrize("ordinary", [False, True])
+def test_an_empty_set_of_maps_adds_no_gradient(scan, ordinary):
+    _, y, physics = scan(4, size=(32, 32))
+    maps, gradients = physics.coil_maps[:, None], []
+    denoiser = deepinv.models.DnCNN(2, 2, 3, pretrained=None) if ordinary else None
+    model = DGEC(denoiser, sigma=0.003, max_iter=3, unfold=True)
+    # prepare() pads the maps like this, where only some slices wrap.
+    for sets in maps, torch.cat([maps, 0 * maps], 1):
+        image = model(y.requires_grad_(), MultiSetMRI(physics.mask, sets))
+        loss = image[:, :2].square().sum()
+        gradients.append(torch.autograd.grad(loss, [y, *model.parameters()]))
+    assert all(gradient.isfinite().all() for gradient in gradients[1])
+    one, two = (gradient[0].flatten() for gradient in gradients)
+    assert torch.cosine_similarity(one, two, 0) > 0.9
+
+
+def test_a_blank_image_with_a_first_guess_has_no_gradient(scan):
+    x, y, physics = scan(4, size=(32, 32))
+    y = torch.cat([y, 0 * y]).requires_grad_()
+    model = DGEC(max_iter=2, unfold=True)
+    model(y, physics, init=torch.cat([x, 0 * x])).square().sum().backward()
+    assert y.grad[0].isfinite().all() and not y.grad[1].any()
