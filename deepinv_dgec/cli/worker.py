@@ -104,7 +104,7 @@ class Worker:
         import torch
 
         from deepinv_dgec.scan import undersample
-        from deepinv_dgec.scan.frames import file_frames
+        from deepinv_dgec.scan.frames import file_frames, kept_size
         from deepinv_dgec.scan.solve import solve_frames
 
         if factor := self.undersample:
@@ -119,7 +119,7 @@ class Worker:
         results = solve_frames(
             frames, self.load(), device, refill=self.refill, error_map=wanted
         )
-        shape = (len(indices), scan.shape[1], *(scan.image_size or scan.shape[-2:]))
+        shape = (len(indices), scan.shape[1], *kept_size(scan))
         images, errors = np.zeros(shape, np.complex64), np.zeros(shape, np.float32)
         records = []
         bar = tqdm(

@@ -16,7 +16,9 @@ from deepinv_dgec.io.fourier import crop
 from deepinv_dgec.io.oversampling import remove_oversampling
 from deepinv_dgec.io.raw import RawScan
 from deepinv_dgec.scan.calibration import Calibration, calibrate, calibrate_frames
-from deepinv_dgec.scan.inputs import Array, Scan, Slice
+from deepinv_dgec.scan.inputs import Array, Scan, Slice, as_tensor
+from deepinv_dgec.scan.spikes import find_spikes
+from deepinv_dgec.tensors import full_precision
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,10 @@ def file_frames(
     Masks, ``[slices or 1, frames or 1, H or 1, W or 1]``, and maps lie on the file's grid, oversampling included.
     """
     noise = raw.noise if noise is None else noise
-    size = tuple(raw.image_size or raw.shape[-2:])
+    size = kept_size(raw)
+    # A mask of whole readouts is the same mask, however it was written.
+    if masks is not None and (masks == masks[..., :1, :]).all():
+        masks = masks[..., :1, :]
     for index in indices:
         number = index if raw.shape[0] > 1 else None
         with in_slice(number):
@@ -83,7 +88,7 @@ def file_frames(
             mask = None if masks is None else masks[index % len(masks)]
             maps = read_maps(index) if read_maps else None
             if maps is None and (mask is None or mask.shape[-2] == 1):
-                kspace = remove_oversampling(kspace, size[0])
+                kspace = _narrowed(kspace, size[0])
             sigma = None if sigmas is None else sigmas[index]
             # The reader has settled the layout, for the whole file.
             scan = Scan(kspace, mask, maps, sigma, noise, device, check_layout=False)
@@ -98,6 +103,20 @@ def file_frames(
             counters = raw.frames[frame] if raw.frames else {}
             labels = {"slice": index, "frame": frame} | counters
             yield Frame(number, kspace.shape[1:], size, partial(load, frame), labels)
+
+
+def kept_size(raw: RawScan) -> tuple[int, ...]:
+    """The size of a file's images, without their oversampling."""
+    return tuple(map(min, raw.image_size or raw.shape[-2:], raw.shape[-2:]))
+
+
+def _narrowed(kspace: np.ndarray, rows: int) -> np.ndarray:
+    """Remove the oversampling, unless that would smear a spike along its readout, where it cannot be found."""
+    if rows < kspace.shape[-2]:
+        frames = (as_tensor(frame, "kspace") for frame in kspace)
+        if not any(find_spikes(k, k.any(0)).any() for k in frames):
+            return remove_oversampling(kspace, rows)
+    return kspace
 
 
 def _once(calibrate: Callable[[], Calibration]) -> Callable[[], Calibration]:
@@ -117,7 +136,8 @@ def _load(
     current = scan[index]
     if current.empty:
         return current, None
-    return current, shared() if shared else calibrate(current, sets)
+    with full_precision(scan.device):
+        return current, shared() if shared else calibrate(current, sets)
 
 
 def _calibrate_all(scan: Scan, sets: int | None) -> Calibration:

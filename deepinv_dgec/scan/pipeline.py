@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,10 +15,17 @@ from deepinv_dgec.io.raw import RawScan
 from deepinv_dgec.layout import fit_frame_masks, fit_maps
 from deepinv_dgec.optim import DGEC
 from deepinv_dgec.scan.calibration import calibrate
-from deepinv_dgec.scan.frames import Frame, array_frames, file_frames, in_slice
+from deepinv_dgec.scan.frames import (
+    Frame,
+    array_frames,
+    file_frames,
+    in_slice,
+    kept_size,
+)
 from deepinv_dgec.scan.inputs import Array, Scan, as_sigmas, as_tensor
 from deepinv_dgec.scan.posing import Coiled, pose
 from deepinv_dgec.scan.solve import Model, solve_frames
+from deepinv_dgec.tensors import full_precision
 
 
 @dataclass(frozen=True)
@@ -76,7 +84,7 @@ def _frames(
     )
     # As in the command's .npy files.
     leading = (slices, count) if count > 1 else (slices,) if slices > 1 else ()
-    return frames, (*leading, *map(min, kspace.image_size or size, size))
+    return frames, (*leading, *kept_size(kspace))
 
 
 def prepare(
@@ -101,7 +109,8 @@ def prepare(
     :return: ``(y, physics)``, batched over the slices and their frames. The physics is deepinv's ``MRI`` for
         one coil, its ``MultiCoilMRI`` for one set of maps, and
         :class:`~deepinv_dgec.physics.MultiSetMRI` if the field of view wraps; pass
-        ``sets=1`` for a reconstructor that handles only two-channel images.
+        ``sets=1`` for a reconstructor that handles only two-channel images. A file's images may still hold
+        oversampling: keep their central ``image_size``.
 
     |sep|
 
@@ -116,9 +125,11 @@ def prepare(
         (torch.Size([1, 2, 4, 64, 64]), 'MultiCoilMRI')
     """
     device = torch.device(device or _home(kspace))
-    frames, _ = _frames(
-        kspace, mask, coil_maps, sigma, noise, device, share_maps, sets, check_layout
-    )
+    options = mask, coil_maps, sigma, noise, device, share_maps, sets, check_layout
+    frames = list(_frames(kspace, *options)[0])
+    if isinstance(kspace, RawScan) and len({frame.shape for frame in frames}) > 1:
+        # A batch has one size, so if some slices keep their oversampling, all do.
+        frames = list(_frames(replace(kspace, image_size=None), *options)[0])
     slices = []
     for frame in frames:
         with in_slice(frame.number):
@@ -151,7 +162,8 @@ def estimate_maps(
     scan = Scan(kspace, None, None, None, noise, device, check_layout)
     if len(scan) > 1 or scan[0].empty:
         raise ValueError("Pass one slice of calibration data that is not all zero.")
-    return calibrate(scan[0]).maps[None]
+    with full_precision(device):
+        return calibrate(scan[0]).maps[None]
 
 
 def _home(kspace: Array | RawScan) -> torch.device:
@@ -187,7 +199,8 @@ def reconstruct(
     :param sigma: noise level per real channel, one number or one per slice. On its own it
         declares the noise white; with ``noise`` it sets the level only.
     :param noise: noise samples ``[coils, n]``, or their covariance :math:`\mathbb{E}[ww^H]`.
-    :param model: any deepinv reconstructor, by default :class:`~deepinv_dgec.DGEC`.
+    :param model: any deepinv reconstructor, by default :class:`~deepinv_dgec.DGEC`, whose own ``sigma``
+        stands in for a missing one.
     :param device: where to compute, and where ``model`` is moved. By default the model's
         own device, or else a GPU if there is one.
     :param bool share_maps: the leading axis holds echoes or repetitions of one slice. They
@@ -213,6 +226,9 @@ def reconstruct(
         (torch.Size([64, 64]), 2.0)
     """
     device = _device(device, model, kspace)
+    if isinstance(model, DGEC) and model.sigma is not None:
+        # It is in the data's units, and the model will see them whitened and rescaled.
+        sigma, model = model.sigma if sigma is None else sigma, _without_sigma(model)
     frames, shape = _frames(
         kspace, mask, coil_maps, sigma, noise, device, share_maps, sets, check_layout
     )
@@ -226,6 +242,14 @@ def reconstruct(
         images[row], errors[row] = solved.image, solved.error
         reports.append(solved.report)
     return Reconstruction(image, error, reports)
+
+
+def _without_sigma(model: DGEC) -> DGEC:
+    """A copy that takes the noise level from the physics, and shares the caller's parts."""
+    parts = model.denoiser, model.error_model, model.callback, model.custom_init
+    model = copy.deepcopy(model, {id(part): part for part in parts})
+    model.sigma = None
+    return model
 
 
 def _device(

@@ -62,6 +62,8 @@ def batch_size(shape: Sequence[int], device: torch.device) -> int:
     count = min(CPU_PIXELS // pixels, CPU_SAMPLES // math.prod(shape))
     if device.type == "cuda":
         free, _ = torch.cuda.mem_get_info(device)
+        # What torch has cached, as after an earlier scan, is free too.
+        free += torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         count = free // 2 // (pixels * (PIXEL_BYTES + shape[0] * COIL_BYTES))
     return max(1, min(count, MAX_BATCH))
 
@@ -79,7 +81,7 @@ def solve_frames(
     if (first := next(frames, None)) is None:
         return
     # Only DGEC is known to keep the images of a batch apart, and to allow several threads.
-    ours = isinstance(model, DGEC) and model.callback is None and model.sigma is None
+    ours = isinstance(model, DGEC) and model.callback is None
     size = batch_size(first.shape, device) if ours else 1
     frames = itertools.chain([first], frames)
     batches = iter(lambda: list(itertools.islice(frames, size)), [])

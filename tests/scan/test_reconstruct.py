@@ -122,3 +122,44 @@ def test_no_specks_grow_at_the_edge_of_the_maps(real_data):
     kspace = np.load(real_data / "files" / "cartesian_ksp.npy")
     image = reconstruct(kspace, model=DGEC(early_stop=False)).image.abs()
     assert image[:40, 160:].max() < 0.05 * image.max()
+
+
+def test_a_models_sigma_is_in_the_units_of_the_data(phantom):
+    scan = phantom(32, 32)
+    kspace, sigma = 1e3 * scan.kspace * scan.lines(), 1e3 * scan.sigma
+    states = []
+    model = DGEC(sigma=sigma, callback=states.append)
+    result = reconstruct(kspace, model=model)
+    assert torch.equal(result.image, reconstruct(kspace, sigma=sigma).image)
+    assert model.sigma == sigma and len(states) == result.report[0]["iterations"]
+
+
+def test_a_callers_autocast_changes_nothing(phantom):
+    scan = phantom(32, 32)
+    kspace = scan.kspace * scan.lines()
+    plain = reconstruct(kspace)
+    with torch.autocast("cpu"):
+        result = reconstruct(kspace)
+    assert torch.equal(result.image, plain.image)
+    assert torch.equal(result.error, plain.error)
+
+
+def test_threads_share_a_model(phantom, monkeypatch):
+    monkeypatch.setattr("deepinv_dgec.scan.solve.MAX_BATCH", 1)
+    scan = phantom(32, 32)
+    kspace = torch.stack(
+        [scan.measure(n * scan.image.roll(n, 0)) * scan.lines() for n in range(6)]
+    )
+    model, before, images = (
+        DGEC(params_algo={"bfloat16": False}),
+        torch.get_num_threads(),
+        [],
+    )
+    try:
+        for threads in 1, 2:
+            torch.set_num_threads(threads)
+            with torch.inference_mode():
+                images.append(reconstruct(kspace, model=model).image)
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(*images, atol=1e-3, rtol=0)
