@@ -12,7 +12,7 @@ N_SPECTRAL, N_SPATIAL, N_OVERALL = 19, 16, 9
 
 
 def fingerprint(denoiser: nn.Module) -> Tensor:
-    """32 bytes that tell one denoiser's weights from another's, whatever their device and precision."""
+    """32 bytes that tell one denoiser's weights from another's, on any device."""
     # Training moves every weight, so a sample of each layer suffices.
     samples = [p.detach().flatten()[::97].half() for p in denoiser.parameters()]
     weights = torch.cat(samples).cpu().numpy().tobytes() if samples else b""

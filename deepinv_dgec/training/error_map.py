@@ -51,7 +51,9 @@ def train_error_map(
     """
     if Path(output).suffix != ".safetensors":
         raise ValueError(f"The output must end in .safetensors, got {output}.")
-    start = None if init is None else load_weights(init, ErrorNet())
+    start = None
+    if init is not None:
+        load_weights(init, start := ErrorNet())
     images, _ = load_split(Path(folder), hold_out)
     denoiser, results = CorrCorr(pretrained=weights), []
     # Scans of other images, or of another denoiser, are never taken for these.
