@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from deepinv_dgec.optim.denoising import DenoisedEstimate, denoise
 from deepinv_dgec.optim.gec import Message, Round, damp, gec_round
 from deepinv_dgec.optim.linear import LinearEstimate, solve_linear
-from deepinv_dgec.optim.safeguard import Safeguard, choose_message
+from deepinv_dgec.optim.safeguard import HARMLESS, Safeguard, choose_message
 from deepinv_dgec.optim.settings import PARAMS, Params
 from deepinv_dgec.optim.start import initial_message, shown_variance, solver_effort
 from deepinv_dgec.physics.equations import Equations
@@ -23,6 +23,8 @@ from deepinv_dgec.tensors import choose, inner, per_image
 REFITS = (2, 3, 5)
 #: From this iteration on, the image is the mean of the last two. Before, the older one would hold it back.
 AVERAGE_FROM = 5
+#: The steps are shortened when the gap grows by this factor in one iteration.
+GAP_GROWTH = 1.2
 #: An image that has diverged this often is left at its best iterate.
 MAX_RESTARTS = 3
 #: With a denoiser that does not predict its error, each variance keeps at least this share per iteration.
@@ -50,6 +52,8 @@ class State:
     #: The best iterate, and ``[B]``, how often the run went back to it.
     safeguard: Safeguard
     restarts: Tensor
+    #: ``[B]``: how often the steps were shortened.
+    brakes: Tensor
     #: The denoiser's last image, and the mean of its last two.
     latest: Tensor
     average: Tensor
@@ -84,6 +88,7 @@ def initial_state(problem: Problem, init: Tensor | None = None) -> State:
         equations=problem.equations,
         safeguard=Safeguard.start(message, image),
         restarts=torch.zeros_like(energy, dtype=torch.long),
+        brakes=torch.zeros_like(energy, dtype=torch.long),
         latest=image,
         average=image,
         change=torch.ones_like(energy),
@@ -144,7 +149,11 @@ def step(
     image = average if iteration >= AVERAGE_FROM else second.image
     # One coil converges slowest, so the same change leaves more to gain.
     tolerance = params["tolerance"] * (0.8 if equations.normal.diagonal else 1)
-    size = step_size(iteration, first.alpha, restarts, params)
+    gap = gap / error
+    # A gap that grows, though the problem is the same, is the start of an oscillation.
+    grows = (gap > (GAP_GROWTH * state.gap).clamp_min(HARMLESS)) & (state.safeguard.reference < torch.inf)
+    brakes = state.brakes + (grows | ~healthy)
+    size = step_size(iteration, first.alpha, brakes, params)
     message = _damped(
         state, result, size, (restarts == 0).to(gap.dtype) * params["momentum"], problem
     )
@@ -161,7 +170,8 @@ def step(
         latest=second.image,
         average=average,
         change=change,
-        gap=gap / error,
+        gap=gap,
+        brakes=brakes,
         stepsize=size,
         converged=healthy & (change <= tolerance) & (iteration > REFITS[0]),
         # The first correction is the whole image, which is no guide to the next.
@@ -180,7 +190,7 @@ def current_equations(state: State, problem: Problem) -> Equations:
 
 
 def step_size(
-    iteration: int, alpha: Tensor, restarts: Tensor, params: Params
+    iteration: int, alpha: Tensor, brakes: Tensor, params: Params
 ) -> Tensor:
     r"""The share of its proposal that each subband takes, given its :math:`\alpha_1`. Iterations count from 0."""
     # The start holds nothing worth keeping, so the first step is a whole one. Where hardly anything is measured,
@@ -191,7 +201,7 @@ def step_size(
     # Each pass of the denoiser adds a little detail at frequencies that no measurement restrains. Without a
     # bound on the sum of the steps, that slowly piles up.
     fade = min(1, params["fade_after"] / (iteration + 1)) ** 3
-    return size * (fade * params["restart_factor"] ** restarts)[:, None, None]
+    return size * (fade * params["brake"] ** brakes)[:, None, None]
 
 
 def _cg_steps(state: State, params: Params) -> tuple[int, Tensor | None]:

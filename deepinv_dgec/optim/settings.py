@@ -20,8 +20,8 @@ PARAMS: Params = MappingProxyType(
         "cap": 4.0,
         # The iteration after which the steps fade.
         "fade_after": 16,
-        # Factor on the steps after each restart.
-        "restart_factor": 0.5,
+        # Factor on the steps each time the gap between the stages grows.
+        "brake": 0.7,
         # Stop once an iteration's squared change is below this share of the predicted squared error.
         "tolerance": 0.02,
         # Conjugate-gradient steps per iteration, in an ordinary scan with several coils.

@@ -32,10 +32,10 @@ def test_the_same_state_gives_the_same_step(scan):
 
 
 def test_step_size_follows_its_equation():
-    alpha, restarts = torch.tensor([[[0.1, 0.9]]] * 2), torch.tensor([0, 2])
-    params = {**PARAMS, "stepsize": 0.7, "cap": 4, "fade_after": 10}
+    alpha, brakes = torch.tensor([[[0.1, 0.9]]] * 2), torch.tensor([0, 2])
+    params = {**PARAMS, "stepsize": 0.7, "cap": 4, "fade_after": 10, "brake": 0.5}
     for iteration, expected in (0, [1, 0.4]), (9, [0.7, 0.4]), (19, [0.7 / 8, 0.05]):
-        sizes = step_size(iteration, alpha, restarts, params)[:, 0]
+        sizes = step_size(iteration, alpha, brakes, params)[:, 0]
         torch.testing.assert_close(
             sizes, torch.tensor([[1], [0.25]]) * torch.tensor(expected)
         )
@@ -67,7 +67,7 @@ def test_params_algo_takes_schedules(scan):
         0 < a < 1 for a in metrics["alpha_linear"][0] + metrics["alpha_denoiser"][0]
     )
     assert len(metrics["gap"][0]) == 3
-    for params in {"brake": 1}, {"stepsize": -1}:
+    for params in {"pace": 1}, {"stepsize": -1}:
         with pytest.raises(ValueError, match=next(iter(params))):
             DGEC(params_algo=params)
 
