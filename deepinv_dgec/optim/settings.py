@@ -13,17 +13,17 @@ Params = Mapping[str, Any]
 PARAMS: Params = MappingProxyType(
     {
         # Share of each proposal that is taken.
-        "stepsize": 0.78,
+        "stepsize": 0.88,
         # Share of the previous move that is repeated.
-        "momentum": 0.15,
+        "momentum": 0.13,
         # The step of a subband is at most this times 1 - alpha.
-        "cap": 4.0,
+        "cap": 4.5,
         # The iteration after which the steps fade.
         "fade_after": 16,
         # Factor on the steps each time the gap between the stages grows.
         "brake": 0.7,
         # Stop once an iteration's squared change is below this share of the predicted squared error.
-        "tolerance": 0.02,
+        "tolerance": 0.03,
         # Conjugate-gradient steps per iteration, in an ordinary scan with several coils.
         "cg_steps": 3,
         # Whether the packaged network may run in bfloat16, where the hardware gains from it.
