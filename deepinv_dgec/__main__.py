@@ -2,7 +2,7 @@
 
 import sys
 
-from deepinv_dgec.cli import main
+from deepinv_dgec.cli import run
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run())

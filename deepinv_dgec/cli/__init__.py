@@ -5,6 +5,7 @@ Commands import torch, NumPy and the like inside their functions, so that ``--he
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Annotated
@@ -49,3 +50,13 @@ def main(args: Sequence[str] | None = None) -> int:
     except USER_ERRORS as error:
         complain(error)
         return 1
+
+
+def run() -> int:
+    """:func:`main`, as the whole of a process."""
+    # Searching the objects of torch and deepinv for cycles, during the imports and at exit, takes over a second.
+    gc.set_threshold(200_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()

@@ -21,6 +21,8 @@ from deepinv_dgec.tensors import choose, inner, per_image
 
 #: The iterations, counted from 0, whose residuals correct the noise model.
 REFITS = (2, 3, 5)
+#: After them, the twin is solved only once in this many iterations.
+TWIN_EVERY = 3
 #: From this iteration on, the image is the mean of the last two. Before, the older one would hold it back.
 AVERAGE_FROM = 5
 #: The steps are shortened when the gap grows by this factor in one iteration.
@@ -125,6 +127,7 @@ def step(
         start=state.corrections,
         steps=steps,
         limits=limits,
+        earlier=state.round.first if state.round and _reuses_twin(iteration) else None,
     )
     # A denoiser's errors differ between two views of an image, and partly cancel in their mean.
     denoising = partial(
@@ -151,7 +154,9 @@ def step(
     tolerance = params["tolerance"] * (0.8 if equations.normal.diagonal else 1)
     gap = gap / error
     # A gap that grows, though the problem is the same, is the start of an oscillation.
-    grows = (gap > (GAP_GROWTH * state.gap).clamp_min(HARMLESS)) & (state.safeguard.reference < torch.inf)
+    grows = (gap > (GAP_GROWTH * state.gap).clamp_min(HARMLESS)) & (
+        state.safeguard.reference < torch.inf
+    )
     brakes = state.brakes + (grows | ~healthy)
     size = step_size(iteration, first.alpha, brakes, params)
     message = _damped(
@@ -189,9 +194,7 @@ def current_equations(state: State, problem: Problem) -> Equations:
     return problem.samples.weighted(state.noise.factors)
 
 
-def step_size(
-    iteration: int, alpha: Tensor, brakes: Tensor, params: Params
-) -> Tensor:
+def step_size(iteration: int, alpha: Tensor, brakes: Tensor, params: Params) -> Tensor:
     r"""The share of its proposal that each subband takes, given its :math:`\alpha_1`. Iterations count from 0."""
     # The start holds nothing worth keeping, so the first step is a whole one. Where hardly anything is measured,
     # the Onsager correction magnifies every flaw of the denoiser, and long steps would make the image oscillate.
@@ -202,6 +205,12 @@ def step_size(
     # bound on the sum of the steps, that slowly piles up.
     fade = min(1, params["fade_after"] / (iteration + 1)) ** 3
     return size * (fade * params["brake"] ** brakes)[:, None, None]
+
+
+def _reuses_twin(iteration: int) -> bool:
+    """Once the noise model is fixed the variances change slowly, and a twin serves for several iterations."""
+    since = iteration - REFITS[-1] - 1
+    return since > 0 and since % TWIN_EVERY != 0
 
 
 def _cg_steps(state: State, params: Params) -> tuple[int, Tensor | None]:

@@ -36,6 +36,7 @@ def solve_linear(
     start: Tensor | None,
     steps: int,
     limits: Tensor | None = None,
+    earlier: LinearEstimate | None = None,
 ) -> LinearEstimate:
     r"""
     Return :math:`\hat c_1 = (\gamma_w B^H B + \operatorname{Diag} \gamma_1)^{-1} (\gamma_w B^H y + \gamma_1 r_1)`.
@@ -48,14 +49,19 @@ def solve_linear(
     :param torch.Tensor start: the corrections of an earlier call.
     :param int steps: conjugate-gradient steps.
     :param torch.Tensor limits: for each image, a smaller number of steps.
+    :param LinearEstimate earlier: a call with nearly the same variances. Its twin is reused, which halves the work.
     """
     subbands, normal = problem.subbands, equations.normal
     noise_variance = problem.noise.variance[:, None, None]
-    twin_noise = equations.noise * per_image(problem.noise.variance.sqrt())
-    data = torch.stack([equations.adjoint, twin_noise])
     variance = message.variance.maximum(1e-3 * noise_variance)
-    probe = problem.linear_probe * _spread(variance, message.profile, subbands).sqrt()
-    prior = subbands.synthesise(torch.stack([message.mean, probe]))
+    data, means = [equations.adjoint], [message.mean]
+    if earlier is None:
+        data.append(equations.noise * per_image(problem.noise.variance.sqrt()))
+        means.append(
+            problem.linear_probe * _spread(variance, message.profile, subbands).sqrt()
+        )
+    inputs = torch.stack(means)
+    prior = subbands.synthesise(inputs)
 
     # Divided by gamma_w, and solved for the correction to r1. Where nothing is measured that
     # correction is zero, so the solver need not move in the directions in which it is slowest.
@@ -63,10 +69,10 @@ def solve_linear(
     weigh = subbands.scaling(weights)
     precondition = normal.preconditioner(subbands.spectrum(weights))
     if start is None:
-        start, residual = torch.zeros_like(prior), data - normal(prior)
+        start, residual = torch.zeros_like(prior), torch.stack(data) - normal(prior)
     else:
-        start = start.transpose(0, 1)
-        residual = data.sub_(normal(prior + start)).sub_(weigh(start))
+        start = start.transpose(0, 1)[: len(data)]
+        residual = torch.stack(data).sub_(normal(prior + start)).sub_(weigh(start))
     corrections = conjugate_gradient(
         lambda x: normal(x) + weigh(x),
         residual,
@@ -77,17 +83,25 @@ def solve_linear(
     )
 
     images = prior + corrections
-    mean, response = subbands.analyse(images)
-    seen = None
+    outputs = subbands.analyse(images)
     if subbands.partial:
-        seen, probe = subbands.analyse(prior)
+        inputs = subbands.analyse(prior)
+    images, corrections = images.transpose(0, 1), corrections.transpose(0, 1)
+    if earlier is None:
+        twin = inputs[1], outputs[1]
+        alpha = divergence(*twin, subbands).clamp(0, MAX_ALPHA)
+    else:
+        assert earlier.twin is not None
+        twin, alpha = earlier.twin, earlier.alpha
+        images = torch.cat([images, earlier.images[:, 1:]], 1)
+        corrections = torch.cat([corrections, earlier.corrections[:, 1:]], 1)
     return LinearEstimate(
-        mean,
-        divergence(probe, response, subbands).clamp(0, MAX_ALPHA),
-        twin=(probe, response),
-        seen=seen,
-        images=images.transpose(0, 1),
-        corrections=corrections.transpose(0, 1),
+        outputs[0],
+        alpha,
+        twin=twin,
+        seen=inputs[0],
+        images=images,
+        corrections=corrections,
     )
 
 

@@ -23,7 +23,7 @@ PARAMS: Params = MappingProxyType(
         # Factor on the steps each time the gap between the stages grows.
         "brake": 0.7,
         # Stop once an iteration's squared change is below this share of the predicted squared error.
-        "tolerance": 0.03,
+        "tolerance": 0.027,
         # Conjugate-gradient steps per iteration, in an ordinary scan with several coils.
         "cg_steps": 3,
         # Whether the packaged network may run in bfloat16, where the hardware gains from it.

@@ -133,7 +133,7 @@ class CartesianOperator(NormalOperator):
             (weights == weights.narrow(a, 0, 1)).flatten(1).all(1) for a in (-2, -1)
         )
         sets = self.coils.conjugates.flatten(2).any(2).sum(1).expand(len(weights))
-        return 1 + ((rows | columns) + 2 * (sets > 1)).to(weights) / 3
+        return 1 + ((rows | columns) + 3 * (sets > 1)).to(weights) / 3
 
     def doubts(self) -> list[str | None]:
         """Doubt the images whose mask makes sharp copies of the object, and more than the coils tell apart."""

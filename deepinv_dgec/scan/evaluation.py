@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor
-from torchmetrics.functional.image import structural_similarity_index_measure
 
 from deepinv_dgec.coverage import is_fully_sampled
 from deepinv_dgec.physics.coils import root_sum_of_squares
@@ -88,6 +87,9 @@ def without_phase_offset(image: Tensor, truth: Tensor) -> Tensor:
 
 def compare(image: Tensor, reference: Tensor, inside: Tensor) -> dict[str, float]:
     """PSNR and SSIM of an ``[H, W]`` magnitude over some pixels, against the reference's peak."""
+    # Importing torchmetrics takes a second.
+    from torchmetrics.functional.image import structural_similarity_index_measure
+
     x, truth = (
         v.abs().to(reference.device) / reference.abs().max() for v in (image, reference)
     )

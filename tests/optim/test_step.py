@@ -101,3 +101,22 @@ def test_an_iteration_makes_few_calls_and_one_read(scan, sampling, monkeypatch):
     assert extra.total() <= 700 * 8
     assert extra["tolist"] == 8
     assert not extra.keys() & {"_local_scalar_dense", "nonzero", "equal"}
+
+
+def test_a_noisy_scan_whose_size_needs_padding_does_not_diverge(scan, psnr):
+    # One column lies alone in its block of the transform.
+    x, y, physics = scan(8, "points", 2, (63, 81), snr=5)
+    result = DGEC(early_stop=False).solve(y, physics, warn=False)
+    assert not result.diverged
+    assert psnr(result.image, x) > psnr(DGEC()(y, physics), x) - 0.1
+
+
+def test_the_brake_stops_an_oscillation(scan):
+    _, y, physics = scan(4, size=(64, 64))
+    free, braked = (
+        DGEC(
+            params_algo={"stepsize": 1.15, "cap": 99, "brake": b}, early_stop=False
+        ).solve(y, physics, warn=False)
+        for b in (1, 0.7)
+    )
+    assert free.diverged and not braked.diverged
