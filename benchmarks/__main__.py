@@ -8,6 +8,7 @@ suites whose --data holds .npz files of magnitude images, under the key "slices"
   stability        60 iterations on hard problems
   invariance       other scales and an odd size
   lesions          the contrast that small lesions keep
+  ablation         each damping rule switched off
   simulated-error  the predicted error against the true one
 
 suites whose --data holds .npz files of fully sampled k-space, under the key "kspace":
@@ -21,6 +22,7 @@ other suites:
   files            --data holds "files" (undersampled) and "kspace" (their full scans)
   memory           peak memory of small and large jobs
   interfaces       the time of each public call
+  startup          the time of the imports and of the first call
 
 The sweep, 300 seeded scans of every ordinary kind, has its own --help.
 So have the poster's suites: denoising, recovery, defaults, tracking.
@@ -67,9 +69,11 @@ TABLES = {
         resources.command,
         resources.memory,
         resources.interfaces,
+        resources.startup,
         robustness.stability,
         robustness.invariance,
         robustness.lesions,
+        robustness.ablation,
         error_maps.simulated_error,
         error_maps.real_error,
         preparation.preparation,

@@ -126,6 +126,24 @@ def interfaces(args: Namespace) -> list[Row]:
     return list(table.values())
 
 
+def startup(args: Namespace) -> list[Row]:
+    """Seconds of a new process, up to its imports and up to its first and second image of 4x320x320."""
+    call = "\nfrom deepinv_dgec import DGEC\nfrom deepinv_dgec.demo import *\nfrom deepinv_dgec.physics import *\n"
+    call += "scan = simulate_scan(head_slice((320, 320)), LineMaskGenerator((320, 320)).step(seed=0)['mask'])\n"
+    jobs = {
+        "dgec --help": ("-m", "deepinv_dgec", "--help"),
+        "import deepinv": ("-c", "import deepinv"),
+        "import reconstruct": ("-c", "from deepinv_dgec import reconstruct"),
+        "simulate a scan": ("-c", call),
+        "and reconstruct it": ("-c", call + "DGEC()(*scan)"),
+        "and reconstruct it twice": ("-c", call + "DGEC()(*scan); DGEC()(*scan)"),
+    }
+    return [
+        {"process": name, "seconds": f"{min(_python(*job)[0] for _ in range(2)):.2f}"}
+        for name, job in jobs.items()
+    ]
+
+
 def _calls(size: tuple[int, int], coils: int) -> dict:
     problem = _head(size, coils)
     (y, physics), x = problem.for_deepinv(), to_channels(problem.truth[None, None])

@@ -1,4 +1,4 @@
-"""Long runs, odd scales and sizes, and small lesions."""
+"""Long runs, odd scales and sizes, small lesions, and what each damping rule is worth."""
 
 from __future__ import annotations
 
@@ -10,11 +10,20 @@ from statistics import fmean
 import torch
 
 from benchmarks import methods, problems, rivals
+from benchmarks.sweep import measure
+from benchmarks.sweep_scans import load_sources, sweep_scans
 from benchmarks.table import Row
 from benchmarks.tuning import Tuner
 from deepinv_dgec.optim import DGEC
 from deepinv_dgec.tensors import box_mean, to_complex
 
+ABLATIONS = {
+    "all": {},
+    "no cap": {"cap": 1e3},
+    "no brake": {"brake": 1},
+    "no fade": {"fade_after": 1e3},
+    "no momentum": {"momentum": 0},
+}
 HARD_SETUPS = (1, "lines", 4), (1, "equispaced", 4), (1, "points", 16)
 
 
@@ -109,3 +118,33 @@ def lesions(args: Namespace) -> list[Row]:
         | {key: f"{fmean(values):.0%}" for key, values in columns.items()}
         for group, columns in shares.items()
     ]
+
+
+def ablation(args: Namespace) -> list[Row]:
+    """Each damping rule switched off, on small scans of the sweep: in the default run, and in 50 iterations."""
+    scans = list(sweep_scans(load_sources(args.data), 3, 60, ((96, 96), (127, 97))))
+    few_coils = [scan for scan in scans if len(scan.kspace) <= 2]
+    rows, first = [], None
+    for name, params in ABLATIONS.items():
+        short, long = (
+            DGEC(params_algo=params),
+            DGEC(params_algo=params, max_iter=50, early_stop=False),
+        )
+        runs = [
+            [measure(scan, True, model=model) for scan in some]
+            for model, some in ((short, scans), (long, few_coils))
+        ]
+        first = first or runs
+        row = {"rules": name}
+        for label, ours, theirs in zip(
+            ("default run", "50 iterations"), runs, first, strict=True
+        ):
+            gains = [a["psnr"] - b["psnr"] for a, b in zip(ours, theirs, strict=True)]
+            diverged = sum(r["diverged"] for r in ours)
+            row[label] = (
+                f"{fmean(gains):+.2f} (worst {min(gains):+.2f}), {diverged} of {len(ours)} diverge"
+            )
+        rows.append(
+            row | {"iterations": f"{fmean(r['iterations'] for r in runs[0]):.1f}"}
+        )
+    return rows

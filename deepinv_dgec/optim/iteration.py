@@ -150,8 +150,6 @@ def step(
     average = second.image.lerp(state.latest, 0.5)
     change = _squared_distance(average, state.average) / error
     image = average if iteration >= AVERAGE_FROM else second.image
-    # One coil converges slowest, so the same change leaves more to gain.
-    tolerance = params["tolerance"] * (0.8 if equations.normal.diagonal else 1)
     gap = gap / error
     # A gap that grows, though the problem is the same, is the start of an oscillation.
     grows = (gap > (GAP_GROWTH * state.gap).clamp_min(HARMLESS)) & (
@@ -178,7 +176,7 @@ def step(
         gap=gap,
         brakes=brakes,
         stepsize=size,
-        converged=healthy & (change <= tolerance) & (iteration > REFITS[0]),
+        converged=healthy & (change <= params["tolerance"]) & (iteration > REFITS[0]),
         # The first correction is the whole image, which is no guide to the next.
         corrections=choose(healthy, first.corrections, 0) if iteration else None,
         round=result,

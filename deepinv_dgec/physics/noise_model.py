@@ -19,8 +19,9 @@ FLOOR = 1e-4
 BLIND_FLOOR = 2e-3
 #: The radii between the rings, with 1 at the middle of each edge of k-space.
 RING_EDGES = (0.06, 0.11, 0.18, 0.3, 0.45, 0.65, 0.9)
-#: The stated noise level stands until some ring exceeds it by this factor in variance.
-_TOLERANCE = 2.0
+#: The stated noise level stands until some ring exceeds it by this factor in variance. An unfinished solve
+#: alone can double the residual.
+_TOLERANCE = 3.0
 _LEAST_FACTOR = 0.25
 #: The most that a ring's factor exceeds that of the next one out. The prior has one variance per subband, so it
 #: would overrule a few samples that weigh far less than their neighbours, and the image's shading would drift.

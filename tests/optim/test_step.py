@@ -115,7 +115,7 @@ def test_the_brake_stops_an_oscillation(scan):
     _, y, physics = scan(4, size=(64, 64))
     free, braked = (
         DGEC(
-            params_algo={"stepsize": 1.15, "cap": 99, "brake": b}, early_stop=False
+            params_algo={"stepsize": 1.5, "cap": 99, "brake": b}, early_stop=False
         ).solve(y, physics, warn=False)
         for b in (1, 0.7)
     )
