@@ -39,8 +39,10 @@ def test_the_defaults_are_right(sources):
         "Below zero filling",
         "Divergence",
         "Two sets of maps, though nothing wraps",
+        "Error map over 6 dB low",
     ):
-        assert results[fault].startswith("0 of 12"), fault
+        assert results[fault].startswith("0 of"), fault
+    assert sum(abs(row["miss"]) < 3 for row in rows) >= 9
     assert all(0.8 < row["sigma_ratio"] < 2 for row in rows if row["coils"] > 1)
 
 

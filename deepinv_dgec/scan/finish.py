@@ -17,6 +17,9 @@ from deepinv_dgec.tensors import box_mean, fft2c, ifft2c, power
 WINDOW = 9
 #: The residual counts as signal where its energy is this many times that of the noise.
 MARGIN = 1.5
+#: Some flaws of estimated maps leave no residual, so no evidence shows them. The squared error gets this factor,
+#: and the error is never below this share of the image.
+MAP_CAUTION, MAP_ACCURACY = 1.3, 1e-3
 
 
 def combine_sets(images: Tensor) -> Tensor:
@@ -45,7 +48,10 @@ def finish(
     # In a root-sum-of-squares, the other coils' noise brightens dark pixels.
     energy, kept = power(images).sum(0), share.square() * noise
     bias = (energy + (len(coils) - len(images)) * kept).sqrt() - energy.sqrt()
-    error = (error.square() + kept + bias.square()).sqrt()
+    variance = error.square()
+    if len(coils) > 1:
+        variance = MAP_CAUTION * variance + MAP_ACCURACY**2 * energy
+    error = (variance + kept + bias.square()).sqrt()
     coils = coils + share * residual
     maps = scan.maps[0]
     if error.shape != tuple(size):

@@ -22,8 +22,6 @@ from deepinv_dgec.training.error_scans import Examples, simulate
 
 BATCH_SIZE = 32
 LEARNING_RATE = 8e-3
-#: A total that reads too low counts this many times as much as one that reads too high.
-CAUTION = 1.5
 
 
 def train_error_map(
@@ -76,8 +74,7 @@ def _loss(network: ErrorNet, batch: Examples) -> Tensor:
     """The cross-entropy of the error's two distributions, and the miss of its total."""
     spectrum, factor = network(batch["spectral"], batch["spatial"], batch["overall"])
     total, true = spectrum.logsumexp((1, 2, 3)), batch["spectrum"].sum((1, 2, 3)).log()
-    misses = smooth_l1_loss(total, true, beta=0.5, reduction="none")
-    loss = (misses * torch.where(total < true, CAUTION, 1)).mean()
+    loss = smooth_l1_loss(total, true, beta=0.5)
     for logs, true in (
         (spectrum, batch["spectrum"]),
         (batch["spatial"][:, :1] + factor, batch["map"]),

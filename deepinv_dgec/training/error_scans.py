@@ -64,7 +64,7 @@ def simulate(images: Sequence[Tensor], denoiser: nn.Module, seed: int) -> Exampl
     rng = np.random.default_rng(seed)
     size = int(rng.choice(list(SIZES), p=list(SIZES.values())))
     target = draw_target(
-        images[int(rng.integers(len(images)))], size, rng, ideal=rng.random() < 0.6
+        images[int(rng.integers(len(images)))], size, rng, ideal=rng.random() < 0.7
     )
     scan = draw_scan(target, rng, ideal := rng.random() < 0.85)
     centre = scan.mask[calibration_region(scan.kspace, scan.mask > 0)]

@@ -191,7 +191,7 @@ def draw_scan(
             # Whitening leaves the maps a norm that varies.
             shading = (0.25 * smooth_field(rng, size, size / 2)).exp()
             maps, true_maps = shading * maps, shading * true_maps
-    snr = rng.uniform(30, 50) if rng.random() < 0.35 else rng.uniform(2, 62)
+    snr = rng.uniform(34, 58) if rng.random() < 0.5 else rng.uniform(2, 62)
     y, physics = simulate_scan(
         to_channels(x[None]),
         mask,
