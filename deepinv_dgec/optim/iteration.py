@@ -150,6 +150,8 @@ def step(
     average = second.image.lerp(state.latest, 0.5)
     change = _squared_distance(average, state.average) / error
     image = average if iteration >= AVERAGE_FROM else second.image
+    # With one coil, small details go on gaining contrast after the image as a whole has settled.
+    tolerance = params["tolerance"] * (0.5 if equations.normal.diagonal else 1)
     gap = gap / error
     # A gap that grows, though the problem is the same, is the start of an oscillation.
     grows = (gap > (GAP_GROWTH * state.gap).clamp_min(HARMLESS)) & (
@@ -176,7 +178,7 @@ def step(
         gap=gap,
         brakes=brakes,
         stepsize=size,
-        converged=healthy & (change <= params["tolerance"]) & (iteration > REFITS[0]),
+        converged=healthy & (change <= tolerance) & (iteration > REFITS[0]),
         # The first correction is the whole image, which is no guide to the next.
         corrections=choose(healthy, first.corrections, 0) if iteration else None,
         round=result,
