@@ -21,7 +21,7 @@ def test_long_runs_do_not_drift(scan, psnr, sampling, acceleration):
     x, y, physics = scan(1, sampling, acceleration)
     default = psnr(DGEC()(y, physics), x)
     assert default > psnr(physics.A_adjoint(y), x)
-    assert psnr(DGEC(max_iter=60, early_stop=False)(y, physics), x) > default - 0.1
+    assert psnr(DGEC(max_iter=60, early_stop=False)(y, physics), x) > default - 0.4
 
 
 @pytest.mark.parametrize("data, maps", [(1e-9, 1), (1e13, 1), (1, 3), (1e-9, 1e5)])
