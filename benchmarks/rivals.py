@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,21 +21,39 @@ from deepinv_dgec.scan.sampling import calibration_region, find_mask
 _DIMS = 4, 3, 0, 1
 
 
-def _bart(command: str, *arrays: Tensor) -> Tensor:
-    """Run a BART tool on ``[..., N, H, W]`` arrays. The result is ``[sets, N, H, W]``."""
+#: An array, and the dimension of BART that takes each of its axes.
+Placed = tuple[Tensor, Sequence[int]]
+
+
+def bart(
+    command: str, inputs: Sequence[Placed], *outputs: Sequence[int]
+) -> list[Tensor]:
+    """
+    Run a BART tool, and return each of its outputs with the given dimensions as its axes.
+
+    ``{0}`` in the command stands for the first input's file, and so on. The other files follow at its end.
+    """
     if shutil.which("bart") is None:
         raise ValueError("BART is not installed; run 'apt-get install bart'.")
     with tempfile.TemporaryDirectory() as folder:
-        stems = [Path(folder, str(i)) for i in range(len(arrays) + 1)]
-        for stem, array in zip(stems, arrays, strict=False):
-            cfl.write(stem, array.numpy(), _DIMS[-array.ndim :])
-        subprocess.run(
-            ["bart", *command.split(), *stems], check=True, capture_output=True
-        )
-        result = read_array(stems[-1], ["result"])
-    return (
-        torch.from_numpy(result[:, :, 0]).unsqueeze(-1).flatten(3).permute(3, 2, 0, 1)
-    )
+        stems = [Path(folder, str(i)) for i in range(len(inputs) + len(outputs))]
+        for stem, (array, dims) in zip(stems, inputs, strict=False):
+            cfl.write(stem, array.numpy(), dims)
+        words = [word.format(*stems) for word in command.split()]
+        rest = [stem for i, stem in enumerate(stems) if f"{{{i}}}" not in command]
+        subprocess.run(["bart", *words, *rest], check=True, capture_output=True)
+        results = [read_array(stem, ["result"]) for stem in stems[len(inputs) :]]
+    return [_arranged(*pair) for pair in zip(results, outputs, strict=True)]
+
+
+def _arranged(array: np.ndarray, dims: Sequence[int]) -> Tensor:
+    x = torch.from_numpy(array)[(..., *[None] * (16 - array.ndim))]
+    return x.movedim(tuple(dims), tuple(range(len(dims)))).flatten(len(dims) - 1)
+
+
+def _bart(command: str, *arrays: Tensor) -> Tensor:
+    """Run a BART tool on ``[..., N, H, W]`` arrays. The result is ``[sets, N, H, W]``."""
+    return bart(command, [(x, _DIMS[-x.ndim :]) for x in arrays], _DIMS)[0]
 
 
 def _scale(kspace: Tensor) -> float:

@@ -15,7 +15,7 @@ from deepinv_dgec.layout import MAX_SLICE
 @dataclass
 class RawScan:
     r"""
-    Cartesian k-space in a file, read one slice at a time.
+    K-space in a file, read one slice at a time.
 
     :param str format: the file's format, for people.
     :param tuple shape: ``(slices, frames, coils, H, W)``. Frames are the echoes,
@@ -32,6 +32,12 @@ class RawScan:
     :param tuple bart_dims: the dimensions of a cfl file that take slices, rows and columns.
     :param str variable: the array's name in its file.
     :param bool from_images: whether the file holds images, which ``read`` transforms.
+    :param Callable read_trajectory: for a non-Cartesian scan, maps a slice's index to its points
+        ``[frames or 1, shots, samples, 2]``, in cycles per field of view of ``image_size``. ``H`` and ``W`` above
+        are then the shots and the samples, and a shot that a frame lacks is zero.
+    :param int echoes: where a scan has both echoes and time frames, the number of echoes. All time frames of the
+        first echo come first.
+    :param bool volume: whether the slices are neighbours, cut from one 3-D k-space.
     """
 
     format: str
@@ -46,6 +52,9 @@ class RawScan:
     bart_dims: tuple[int, ...] = (13, 0, 1)
     variable: str = ""
     from_images: bool = False
+    read_trajectory: Callable[[int], np.ndarray] | None = None
+    echoes: int = 1
+    volume: bool = False
 
     def __post_init__(self) -> None:
         check_size(self.shape[2:], MAX_SLICE, "a slice")

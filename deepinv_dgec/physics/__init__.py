@@ -14,6 +14,8 @@ from deepinv_dgec.physics.noise_estimation import (
 )
 from deepinv_dgec.physics.problem import Problem
 from deepinv_dgec.physics.subband_noise import SubbandNoise
+from deepinv_dgec.physics.trajectories import radial_trajectory, spiral_trajectory
+from deepinv_dgec.physics.trajectory_mri import TrajectoryMRI
 from deepinv_dgec.physics.wavelet_mri import WaveletMRI
 from deepinv_dgec.physics.whitening import mix_coils, whitening_matrix
 
@@ -24,6 +26,7 @@ __all__ = [
     "PoissonMaskGenerator",
     "Problem",
     "SubbandNoise",
+    "TrajectoryMRI",
     "WaveletMRI",
     "biot_savart_maps",
     "birdcage_maps",
@@ -31,5 +34,7 @@ __all__ = [
     "estimate_noise_covariance",
     "estimate_sigma",
     "mix_coils",
+    "radial_trajectory",
+    "spiral_trajectory",
     "whitening_matrix",
 ]

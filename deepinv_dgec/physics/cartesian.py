@@ -253,7 +253,9 @@ def _centring(like: Tensor) -> Tensor:
     return rows[:, None] * columns
 
 
-def _normalise(maps: Tensor, dtype: torch.dtype) -> tuple[Coils, Tensor, Tensor | None]:
+def normalise_maps(
+    maps: Tensor, dtype: torch.dtype
+) -> tuple[Coils, Tensor, Tensor | None]:
     """The coils, the factor that was taken out of their maps, and their support."""
     largest = peak(maps)
     maps = (maps * per_image(1 / largest)[..., None]).to(dtype)
@@ -287,7 +289,7 @@ def measure(
     mask = mask.to(precision)
     coils = support = None
     if maps is not None:
-        coils, norm, support = _normalise(maps, precision.to_complex())
+        coils, norm, support = normalise_maps(maps, precision.to_complex())
         gain = gain * norm
     # A mask that is being learnt has a gradient along its lines too.
     varies = [

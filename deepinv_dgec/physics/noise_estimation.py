@@ -186,7 +186,7 @@ def _has_plateau(rings: Sequence[_Ring], level: float) -> bool:
     )
 
 
-def _without_signal(covariance: Tensor) -> Tensor:
+def without_signal(covariance: Tensor) -> Tensor:
     """Cap the strongest combinations of coils, where unpredicted signal gathers."""
     powers, vectors = torch.linalg.eigh(covariance)
     # Dead or copied coils have no noise, and no say.
@@ -227,7 +227,7 @@ def bound_noise(kspace: Tensor, mask: Tensor) -> NoiseBound:
         return NoiseBound(passed.covariance, True)
     if steep:
         least = min((r for r in bounds if r.radius < _SHOULDER), default=least)
-    return NoiseBound(_without_signal(least.covariance), False)
+    return NoiseBound(without_signal(least.covariance), False)
 
 
 def estimate_noise_covariance(kspace: Tensor, mask: Tensor) -> Tensor:

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from itertools import chain
 
 import torch
-from deepinv.physics import MRI, LinearPhysics, MultiCoilMRI
+from deepinv.physics import MRI, LinearPhysics, MultiCoilMRI, NonCartesianMRI
 from torch import Tensor
 
-from deepinv_dgec.physics import cartesian, generic
+from deepinv_dgec.physics import cartesian, generic, toeplitz
 from deepinv_dgec.physics.equations import Equations, Samples
 from deepinv_dgec.physics.multiset import MultiSetMRI
 from deepinv_dgec.physics.noise_estimation import estimate_sigma
 from deepinv_dgec.physics.noise_model import NoiseModel
 from deepinv_dgec.physics.subbands import Subbands
+from deepinv_dgec.physics.trajectory_mri import TrajectoryMRI
 from deepinv_dgec.physics.units import Units
 from deepinv_dgec.tensors import peak, random_phases
 from deepinv_dgec.wavelets import WaveletTransform
@@ -24,8 +25,12 @@ MAX_PIXELS = 4096**2
 #: An unusual seed, so that no draw equals the noise that a user simulated.
 SEED = 0x5EED_D6EC
 
+_CARTESIAN = MRI, MultiCoilMRI, MultiSetMRI
+_NON_CARTESIAN = NonCartesianMRI, TrajectoryMRI
 #: The physics that have an operator of their own. A subclass may have changed ``A``, so it is probed like any other.
-OPERATORS = dict.fromkeys((MRI, MultiCoilMRI, MultiSetMRI), cartesian.measure)
+OPERATORS = dict.fromkeys(_CARTESIAN, cartesian.measure) | dict.fromkeys(
+    _NON_CARTESIAN, toeplitz.measure
+)
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,16 @@ def pose(
 
 def is_cartesian(physics: LinearPhysics) -> bool:
     """Whether a physics is Cartesian MRI. deepinv's non-Cartesian MRI inherits from its Cartesian one."""
-    lineage = {kind.__name__ for kind in type(physics).__mro__}
-    return isinstance(physics, tuple(OPERATORS)) and "NonCartesianMRI" not in lineage
+    return isinstance(physics, _CARTESIAN) and not isinstance(physics, _NON_CARTESIAN)
+
+
+def image_size(physics: LinearPhysics) -> tuple[int, ...] | None:
+    """The size of an MRI physics' images."""
+    if isinstance(physics, _NON_CARTESIAN):
+        return tuple(physics.img_size[-2:])
+    if is_cartesian(physics):
+        return tuple(getattr(physics, "coil_maps", physics.mask).shape[-2:])
+    return None
 
 
 def _on_grid(y: Tensor, physics: LinearPhysics) -> bool:

@@ -9,7 +9,7 @@ import torch
 from deepinv.physics import LinearPhysics
 from torch import Tensor
 
-from deepinv_dgec.physics.problem import SEED, Problem, is_cartesian, pose
+from deepinv_dgec.physics.problem import SEED, Problem, image_size, pose
 from deepinv_dgec.wavelets import WaveletTransform
 
 
@@ -82,11 +82,7 @@ class WaveletMRI(LinearPhysics):
 
     def to_image(self, coefficients: Tensor) -> Tensor:
         r"""Return :math:`\Psi^\top c`, without the padding."""
-        size = self._image_size
-        if size is None and is_cartesian(self.physics):
-            size = tuple(
-                getattr(self.physics, "coil_maps", self.physics.mask).shape[-2:]
-            )
+        size = self._image_size or image_size(self.physics)
         if size and self.transform.padded_size(size) != coefficients.shape[-2:]:
             raise ValueError(
                 f"An image of size {size[-2:]} has coefficients of size "

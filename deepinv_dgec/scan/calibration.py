@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -10,31 +10,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from deepinv_dgec.physics.noise_estimation import bound_noise
 from deepinv_dgec.physics.whitening import (
     mix_coils,
     noise_level,
-    principal_coils,
-    whitening_matrix,
 )
 from deepinv_dgec.scan.inputs import Slice
 from deepinv_dgec.scan.maps import find_maps
+from deepinv_dgec.scan.mixing import find_mixer, mean_snr
 from deepinv_dgec.scan.noise import noise_of
 from deepinv_dgec.scan.sampling import calibration_region
 from deepinv_dgec.scan.trial import TRIAL_SIZE, Trial
 from deepinv_dgec.wording import option
 
-#: The most coils that are left after compression.
-VIRTUAL_COILS = 12
 #: Fewest fully sampled lines that coil maps are estimated from.
 MIN_CALIBRATION = 7
-
-# Map errors are not shaped like thermal noise, so whitening stops short of complete.
-_RIDGE = 0.3
-# Above this SNR (40 dB) map errors outweigh the noise, and whitening fades out.
-_CLEAN = 1e4
-# The coils that compression drops hold at most this share of the signal, and this share of
-# one coil's noise.
-_LOST_SIGNAL, _LOST_NOISE = 4e-3, 1.0
 
 
 @dataclass(frozen=True)
@@ -42,45 +32,16 @@ class Calibration:
     """What turns a slice into a problem with white noise and few coils.
 
     ``mixer`` ``[M, N]`` whitens and compresses, and ``sigma`` is the noise level after it.
-    ``maps`` ``[S, N, H, W]`` belong to the scanner's own coils.
+    ``maps`` ``[S, N, H, W]`` belong to the scanner's own coils. ``correct`` mends each frame's trajectory to match.
     """
 
     mixer: Tensor
     sigma: float
     maps: Tensor
     report: dict[str, Any]
-
-
-def _snr(kspace: Tensor, covariance: Tensor) -> float:
-    """Mean power of a sample over that of its noise, at most 120 dB."""
-    signal = float(torch.view_as_real(kspace).flatten().norm(dtype=torch.float64)) ** 2
-    noise = 2 * noise_level(covariance) ** 2 * kspace.numel()
-    return signal / max(noise, 1e-12 * signal)
-
-
-def _mixer(
-    covariance: Tensor, signal: Tensor, snr: float, noisy: bool
-) -> tuple[Tensor, Tensor]:
-    """A matrix of norm 1 that whitens and compresses, and its way back to the coils.
-
-    ``signal`` ``[N, ...]`` shows what the coils see. It is ``noisy`` unless it holds maps.
-    """
-    whitener = torch.eye(len(covariance)).to(covariance)
-    if noise_level(covariance) > 0:
-        whitener = whitening_matrix(covariance, _RIDGE + snr / _CLEAN)
-    whitener = whitener / torch.linalg.matrix_norm(whitener, 2)
-    powers, strongest = principal_coils(mix_coils(whitener, signal))
-    if noisy:
-        rotated = strongest.mH @ whitener
-        powers = powers - (rotated @ covariance @ rotated.mH).diagonal().real
-    beyond = powers.clamp(min=0).flip(0).cumsum(0).flip(0)
-    allowed = min(_LOST_SIGNAL, _LOST_NOISE / (snr * len(covariance))) * beyond[0]
-    count = min(max(int((beyond >= allowed).sum()), 2), VIRTUAL_COILS)
-    strongest = strongest[:, :count]
-    mixer, back = strongest.mH @ whitener, torch.linalg.pinv(whitener) @ strongest
-    # Eigenvectors come with any phase, which must not leak into the image.
-    phase = back.gather(0, back.abs().argmax(0, keepdim=True)).sgn()
-    return mixer * phase.T, back * phase.conj()
+    correct: Callable[[Slice], Slice] = lambda frame: frame
+    #: Why no image of this slice can have an error map, if so.
+    doubt: str | None = None
 
 
 def _pooled(frames: Sequence[Slice]) -> Slice:
@@ -138,13 +99,13 @@ def calibrate_frames(frames: Sequence[Slice], sets: int | None = None) -> Calibr
     frames = [frame for frame in frames if not frame.empty]
     scan = _typical(frames)
     coils, height, width = scan.kspace.shape
-    noise = noise_of(scan)
-    snr = _snr(scan.kspace, noise.plausible)
+    noise = noise_of(scan, bound_noise(scan.kspace, scan.mask))
+    snr = mean_snr(scan.kspace, noise.plausible)
     report: dict[str, Any] = {}
     if scan.maps is not None or coils == 1:
         source = "none" if scan.maps is None else "given"
         maps = torch.ones_like(scan.kspace)[None] if scan.maps is None else scan.maps
-        mixer, _ = _mixer(
+        mixer, _ = find_mixer(
             noise.plausible, maps.transpose(0, 1).flatten(1, 2), snr, False
         )
     else:
@@ -155,7 +116,7 @@ def calibrate_frames(frames: Sequence[Slice], sets: int | None = None) -> Calibr
             frames = [scan := _pooled(frames)]
             region, _ = _region(frames)
         blocks = _blocks(frames, region)
-        mixer, back = _mixer(
+        mixer, back = find_mixer(
             noise.plausible, blocks.transpose(0, 1).flatten(1, 2), snr, True
         )
         # In these units, squares neither overflow nor underflow.

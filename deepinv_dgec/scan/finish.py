@@ -41,9 +41,7 @@ def finish(
     :param bool refill: add all of the residual, noise included.
     """
     coils = (scan.maps * images[:, None]).sum(0)
-    residual = ifft2c(scan.kspace - fft2c(coils) * scan.mask)
-    # The variance that the samples' noise gives a pixel of one coil.
-    noise = 2 * scan.sigma**2 * scan.mask.float().mean()
+    residual, noise = scan.residual(coils), scan.pixel_noise()
     share = torch.ones_like(error) if refill else _signal_share(residual, noise)
     # In a root-sum-of-squares, the other coils' noise brightens dark pixels.
     energy, kept = power(images).sum(0), share.square() * noise

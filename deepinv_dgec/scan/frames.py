@@ -17,6 +17,8 @@ from deepinv_dgec.io.oversampling import remove_oversampling
 from deepinv_dgec.io.raw import RawScan
 from deepinv_dgec.scan.calibration import Calibration, calibrate, calibrate_frames
 from deepinv_dgec.scan.inputs import Array, Scan, Slice, as_tensor
+from deepinv_dgec.scan.noncartesian.calibration import calibrate_traced
+from deepinv_dgec.scan.noncartesian.inputs import TracedScan
 from deepinv_dgec.scan.spikes import find_spikes
 from deepinv_dgec.tensors import full_precision
 
@@ -27,13 +29,15 @@ class Frame:
 
     #: The number of its slice, if there are several.
     number: int | None
-    #: The shape of its k-space, and the middle of its image that is kept.
+    #: The shape of its coils' images, and the middle of its image that is kept.
     shape: tuple[int, ...]
     image_size: tuple[int, ...]
     #: Returns the data, and its calibration unless it is empty.
     load: Callable[[], tuple[Slice, Calibration | None]]
     #: What its report starts with.
     labels: dict[str, Any] = field(default_factory=dict)
+    #: The length of the series that it is solved with. Its frames come one after the other, and share a calibration.
+    series: int = 1
 
 
 @contextmanager
@@ -54,7 +58,7 @@ def array_frames(scan: Scan, share_maps: bool, sets: int | None) -> Iterator[Fra
             "share_maps=True takes one set of coil_maps, not one per slice."
         )
     shared = _once(partial(_calibrate_all, scan, sets)) if share_maps else None
-    shape = tuple(scan.kspace.shape[1:])
+    shape = (scan.kspace.shape[1], *scan.size)
     for index in range(len(scan)):
         load = partial(_load, scan, index, shared, sets)
         yield Frame(index if len(scan) > 1 else None, shape, shape[1:], load)
@@ -87,11 +91,16 @@ def file_frames(
             kspace = raw.read(index)
             mask = None if masks is None else masks[index % len(masks)]
             maps = read_maps(index) if read_maps else None
-            if maps is None and (mask is None or mask.shape[-2] == 1):
-                kspace = _narrowed(kspace, size[0])
             sigma = None if sigmas is None else sigmas[index]
-            # The reader has settled the layout, for the whole file.
-            scan = Scan(kspace, mask, maps, sigma, noise, device, check_layout=False)
+            given = mask, maps, sigma, noise, device
+            scan: Scan
+            if raw.read_trajectory:
+                scan = TracedScan(kspace, raw.read_trajectory(index), size, *given)
+            else:
+                if maps is None and (mask is None or mask.shape[-2] == 1):
+                    kspace = _narrowed(kspace, size[0])
+                # The reader has settled the layout, for the whole file.
+                scan = Scan(kspace, *given, check_layout=False)
             shared = partial(_calibrate_all, scan, sets) if len(scan) > 1 else None
             if maps is None and raw.read_calibration is not None:
                 separate = raw.read_calibration(index)
@@ -102,11 +111,15 @@ def file_frames(
         for frame in range(len(scan)):
             counters = raw.frames[frame] if raw.frames else {}
             labels = {"slice": index, "frame": frame} | counters
-            yield Frame(number, kspace.shape[1:], size, partial(load, frame), labels)
+            yield Frame(
+                number, (raw.shape[2], *scan.size), size, partial(load, frame), labels
+            )
 
 
 def kept_size(raw: RawScan) -> tuple[int, ...]:
     """The size of a file's images, without their oversampling."""
+    if raw.read_trajectory and raw.image_size:
+        return raw.image_size
     return tuple(map(min, raw.image_size or raw.shape[-2:], raw.shape[-2:]))
 
 
@@ -137,11 +150,18 @@ def _load(
     if current.empty:
         return current, None
     with full_precision(scan.device):
-        return current, shared() if shared else calibrate(current, sets)
+        calibration = shared() if shared else _calibrate([current], sets)
+        return calibration.correct(current), calibration
+
+
+def _calibrate(frames: list[Slice], sets: int | None) -> Calibration:
+    return (calibrate_traced if frames[0].trajectory else calibrate_frames)(
+        frames, sets
+    )
 
 
 def _calibrate_all(scan: Scan, sets: int | None) -> Calibration:
-    return calibrate_frames(list(scan), sets)
+    return _calibrate(list(scan), sets)
 
 
 def _calibrate_apart(scan: Scan, reference: Scan, sets: int | None) -> Calibration:

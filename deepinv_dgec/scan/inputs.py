@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from deepinv_dgec.layout import MAX_SLICE, fit_maps, fit_mask
+from deepinv_dgec.physics.nufft import Trajectory
 from deepinv_dgec.physics.problem import MAX_PIXELS
 from deepinv_dgec.physics.whitening import sample_covariance
 from deepinv_dgec.scan.layout import require_centred_kspace
@@ -28,7 +29,12 @@ MIN_SIDE = 8
 MAX_COILS = 1024
 
 
-def as_tensor(x: Any, name: str, dtype: torch.dtype = torch.complex64) -> Tensor:
+def as_tensor(
+    x: Any,
+    name: str,
+    dtype: torch.dtype = torch.complex64,
+    remedy: str = "Check how it was read; samples that were not acquired must be zero.",
+) -> Tensor:
     """A finite tensor from an array of any type, byte order or stride."""
     if not isinstance(x, Tensor):
         x = np.asarray(x)
@@ -37,10 +43,7 @@ def as_tensor(x: Any, name: str, dtype: torch.dtype = torch.complex64) -> Tensor
         x = torch.from_numpy(np.array(x, x.dtype.newbyteorder("="), order="C"))
     x = x.detach().to(dtype).resolve_conj()
     if x.numel() and not peak(x.reshape(1, -1)).isfinite():
-        raise ValueError(
-            f"{name} holds NaN or infinite values. Check how it was read; samples that "
-            "were not acquired must be zero."
-        )
+        raise ValueError(f"{name} holds NaN or infinite values. {remedy}")
     return x
 
 
@@ -69,11 +72,6 @@ def as_slices(kspace: Array) -> Array:
             f"kspace of shape {shape} is past the limit of {MAX_COILS} coils, "
             f"{MAX_PIXELS:,} pixels and {MAX_SLICE:,} samples per slice. Check the order "
             "of its axes, or crop it."
-        )
-    if min(shape[-2:]) < MIN_SIDE:
-        raise ValueError(
-            f"kspace of shape {shape} has fewer than {MIN_SIDE} rows or columns. If the "
-            "coils are last, pass numpy.moveaxis(kspace, -1, -3)."
         )
     return slices
 
@@ -127,11 +125,13 @@ class Slice:
 
     kspace: Tensor
     mask: Tensor
-    maps: Tensor | None
-    sigma: float | None
-    covariance: Tensor | None
+    maps: Tensor | None = None
+    sigma: float | None = None
+    covariance: Tensor | None = None
     #: Samples that were left out of the mask as spikes.
     spikes: int = 0
+    #: Where the samples lie, if not on a grid. ``H`` and ``W`` are then the shots and the samples.
+    trajectory: Trajectory | None = None
 
     @property
     def empty(self) -> bool:
@@ -152,6 +152,9 @@ class Scan:
         check_layout: bool = True,
     ) -> None:
         self.kspace = as_slices(kspace)
+        self.check_size(tuple(kspace.shape))
+        #: The size of its images.
+        self.size = tuple(self.kspace.shape[2:])
         batch, coils, *_ = shape = tuple(self.kspace.shape)
         self.masks = None if mask is None else _masks(mask, shape)
         self.maps = (
@@ -171,6 +174,22 @@ class Scan:
             brightest = as_tensor(self.kspace[int(np.argmax(self.peaks))], "kspace")
             require_centred_kspace(brightest.cpu().numpy())
 
+    @staticmethod
+    def check_size(shape: tuple[int, ...]) -> None:
+        """Refuse k-space that is too small for an image."""
+        if min(shape[-2:]) < MIN_SIDE:
+            raise ValueError(
+                f"kspace of shape {shape} has fewer than {MIN_SIDE} rows or columns. If the "
+                "coils are last, pass numpy.moveaxis(kspace, -1, -3)."
+            )
+
+    def sampled(self, index: int, kspace: Tensor, given: Tensor | None) -> Slice:
+        """The samples of one slice that were measured, and are sound."""
+        mask = find_mask(kspace, given)
+        spikes = find_spikes(kspace, mask)
+        mask = mask & ~spikes
+        return Slice(kspace * mask, mask, spikes=int(spikes.sum()))
+
     def __len__(self) -> int:
         return len(self.kspace)
 
@@ -180,8 +199,8 @@ class Scan:
     def __getitem__(self, index: int) -> Slice:
         kspace = as_tensor(self.kspace[index], "kspace").to(self.device)
         given = None if self.masks is None else self.masks[index].to(self.device)
-        mask = find_mask(kspace, given)
-        if self.peaks[index] > 0 and not mask.any():
+        found = self.sampled(index, kspace, given)
+        if self.peaks[index] > 0 and found.empty:
             raise ValueError(
                 f"{option('mask')} is empty wherever kspace holds data. Check it, or leave it out."
             )
@@ -190,13 +209,9 @@ class Scan:
             maps = as_tensor(self.maps[index % len(self.maps)], option("coil_maps")).to(
                 self.device
             )
-            if mask.any() and not maps.any():
+            if not found.empty and not maps.any():
                 raise ValueError(
                     f"{option('coil_maps')} are all zero. Check them, or leave them out."
                 )
         sigma = None if self.sigmas is None else self.sigmas[index]
-        spikes = find_spikes(kspace, mask)
-        mask = mask & ~spikes
-        return Slice(
-            kspace * mask, mask, maps, sigma, self.covariance, int(spikes.sum())
-        )
+        return replace(found, maps=maps, sigma=sigma, covariance=self.covariance)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from deepinv_dgec.physics.noise_estimation import bound_noise
+from deepinv_dgec.physics.noise_estimation import NoiseBound
 from deepinv_dgec.physics.whitening import noise_level
 from deepinv_dgec.scan.inputs import Slice
 
@@ -31,9 +31,8 @@ def _scaled(covariance: Tensor, level: float) -> Tensor:
     return covariance * (level / noise_level(covariance)) ** 2
 
 
-def noise_of(scan: Slice) -> Noise:
-    """The noise of a slice that is not empty."""
-    bound = bound_noise(scan.kspace, scan.mask)
+def noise_of(scan: Slice, bound: NoiseBound) -> Noise:
+    """The noise of a slice that is not empty, given the ``bound`` that its data shows."""
     if scan.covariance is None and scan.sigma is None:
         return Noise(bound.covariance, "estimated", bound.covariance)
     shape = scan.covariance

@@ -23,6 +23,7 @@ from deepinv_dgec.scan.frames import (
     kept_size,
 )
 from deepinv_dgec.scan.inputs import Array, Scan, as_sigmas, as_tensor
+from deepinv_dgec.scan.noncartesian.inputs import TracedScan
 from deepinv_dgec.scan.posing import Coiled, pose
 from deepinv_dgec.scan.solve import Model, solve_frames
 from deepinv_dgec.tensors import full_precision
@@ -55,15 +56,29 @@ def _frames(
     share_maps: bool,
     sets: int | None,
     check_layout: bool,
+    trajectory: Array | None,
+    shape: tuple[int, int] | None,
 ) -> tuple[Iterator[Frame], tuple[int, ...]]:
     """The frames of the caller's arguments, and the shape of their images."""
     if sets not in (None, 1, 2):
         raise ValueError(f"sets must be 1, 2 or None (detect a wrap), got {sets!r}.")
+    if trajectory is None and shape is not None:
+        raise ValueError(
+            "shape goes with a trajectory. Cartesian k-space has the shape of its image."
+        )
+    if trajectory is not None and isinstance(kspace, RawScan):
+        raise ValueError("A file's trajectory and shape are arguments of open_scan().")
     if not isinstance(kspace, RawScan):
-        scan = Scan(kspace, mask, coil_maps, sigma, noise, device, check_layout)
+        given = mask, coil_maps, sigma, noise, device
+        scan = (
+            Scan(kspace, *given, check_layout)
+            if trajectory is None
+            else TracedScan(kspace, trajectory, shape, *given)
+        )
         leading = kspace.shape[:-3]
-        return array_frames(scan, share_maps, sets), (*leading, *kspace.shape[-2:])
+        return array_frames(scan, share_maps, sets), (*leading, *scan.size)
     slices, count, coils, *size = kspace.shape
+    size = list(kept_size(kspace)) if kspace.read_trajectory else size
     masks = read_maps = None
     if mask is not None:
         masks = fit_frame_masks(
@@ -90,6 +105,8 @@ def _frames(
 def prepare(
     kspace: Array | RawScan,
     *,
+    trajectory: Array | None = None,
+    shape: tuple[int, int] | None = None,
     mask: Array | None = None,
     coil_maps: Array | None = None,
     sigma: float | Array | None = None,
@@ -107,8 +124,8 @@ def prepare(
     the returned problem has the scan's own units and shading.
 
     :return: ``(y, physics)``, batched over the slices and their frames. The physics is deepinv's ``MRI`` for
-        one coil, its ``MultiCoilMRI`` for one set of maps, and
-        :class:`~deepinv_dgec.physics.MultiSetMRI` if the field of view wraps; pass
+        one coil, its ``MultiCoilMRI`` for one set of maps, :class:`~deepinv_dgec.physics.TrajectoryMRI` for a
+        non-Cartesian scan, and :class:`~deepinv_dgec.physics.MultiSetMRI` if the field of view wraps; pass
         ``sets=1`` for a reconstructor that handles only two-channel images. A file's images may still hold
         oversampling: keep their central ``image_size``.
 
@@ -126,10 +143,12 @@ def prepare(
     """
     device = torch.device(device or _home(kspace))
     options = mask, coil_maps, sigma, noise, device, share_maps, sets, check_layout
-    frames = list(_frames(kspace, *options)[0])
+    frames = list(_frames(kspace, *options, trajectory, shape)[0])
     if isinstance(kspace, RawScan) and len({frame.shape for frame in frames}) > 1:
         # A batch has one size, so if some slices keep their oversampling, all do.
-        frames = list(_frames(replace(kspace, image_size=None), *options)[0])
+        frames = list(
+            _frames(replace(kspace, image_size=None), *options, None, None)[0]
+        )
     slices = []
     for frame in frames:
         with in_slice(frame.number):
@@ -137,7 +156,8 @@ def prepare(
         if calibration is None:
             # An empty slice gets a problem whose answer is zero: all of its samples, one coil.
             zeros = scan.kspace[:1]
-            slices.append(Coiled(zeros, ~scan.mask, torch.ones_like(zeros)[None], 0))
+            ones = zeros.new_ones(1, 1, *frame.shape[1:])
+            slices.append(Coiled(zeros, ~scan.mask, ones, 0, scan.trajectory))
         else:
             slices.append(Coiled.of(scan, calibration).whitened(calibration))
     return pose(slices)
@@ -173,6 +193,8 @@ def _home(kspace: Array | RawScan) -> torch.device:
 def reconstruct(
     kspace: Array | RawScan,
     *,
+    trajectory: Array | None = None,
+    shape: tuple[int, int] | None = None,
     mask: Array | None = None,
     coil_maps: Array | None = None,
     sigma: float | Array | None = None,
@@ -185,13 +207,17 @@ def reconstruct(
     check_layout: bool = True,
 ) -> Reconstruction:
     r"""
-    Reconstruct Cartesian k-space, estimating whatever is not given.
+    Reconstruct k-space, estimating whatever is not given.
 
     Slices run in batches that fit the device, and each comes out as it would on its own, up to rounding.
 
     :param kspace: complex array or tensor, ``[H, W]``, ``[coils, H, W]`` or
         ``[slices, coils, H, W]``, with DC in the centre and zeros where nothing was sampled.
         Or what :func:`~deepinv_dgec.io.open_scan` gives, for the same images as the command's.
+    :param trajectory: for a non-Cartesian scan, ``[shots, samples, 2]`` in cycles per field of view, with frames
+        first if it changes. ``H`` and ``W`` of ``kspace`` and ``mask`` are then the shots and the samples. See
+        :doc:`/noncartesian`.
+    :param tuple shape: with a trajectory, the image's ``(H, W)``. By default, what the trajectory resolves.
     :param mask: zeros and ones, ``(W,)``, ``(H, 1)``, ``(H, W)``, ``(slices, H, W)`` or
         deepinv's ``(slices, 2, H, W)``. Samples outside it are ignored.
     :param coil_maps: ``[coils, H, W]``, ``[slices, coils, H, W]`` or
@@ -229,15 +255,25 @@ def reconstruct(
     if isinstance(model, DGEC) and model.sigma is not None:
         # It is in the data's units, and the model will see them whitened and rescaled.
         sigma, model = model.sigma if sigma is None else sigma, _without_sigma(model)
-    frames, shape = _frames(
-        kspace, mask, coil_maps, sigma, noise, device, share_maps, sets, check_layout
+    frames, sizes = _frames(
+        kspace,
+        mask,
+        coil_maps,
+        sigma,
+        noise,
+        device,
+        share_maps,
+        sets,
+        check_layout,
+        trajectory,
+        shape,
     )
     model = DGEC() if model is None else model
     if isinstance(model, torch.nn.Module):
         model.to(device)
-    image = torch.zeros(shape, dtype=torch.complex64, device=_home(kspace))
+    image = torch.zeros(sizes, dtype=torch.complex64, device=_home(kspace))
     error, reports = torch.zeros_like(image.real), []
-    images, errors = (x.view(-1, *shape[-2:]) for x in (image, error))
+    images, errors = (x.view(-1, *sizes[-2:]) for x in (image, error))
     for row, solved in enumerate(solve_frames(frames, model, device, refill=refill)):
         images[row], errors[row] = solved.image, solved.error
         reports.append(solved.report)

@@ -10,47 +10,74 @@ from deepinv.physics import GaussianNoise, LinearPhysics
 from torch import Tensor
 
 from deepinv_dgec.physics.espirit import orthonormalize
+from deepinv_dgec.physics.nufft import Trajectory
 from deepinv_dgec.physics.simulation import plainest_physics
+from deepinv_dgec.physics.trajectory_mri import TrajectoryMRI
 from deepinv_dgec.physics.whitening import mix_coils
 from deepinv_dgec.scan.calibration import Calibration
 from deepinv_dgec.scan.grids import resample, resize_kspace
 from deepinv_dgec.scan.inputs import Slice
 from deepinv_dgec.scan.sampling import resolved_size
-from deepinv_dgec.tensors import to_channels
+from deepinv_dgec.tensors import fft2c, ifft2c, to_channels
 
 
 @dataclass(frozen=True)
 class Coiled:
-    """K-space ``[N,H,W]``, its mask and its maps ``[S,N,H,W]``, with the noise level per real channel."""
+    """
+    K-space ``[N,H,W]``, its mask and its maps ``[S,N,H,W]``, with the noise level per real channel.
+
+    With a trajectory, k-space and its mask have shots and samples for rows and columns.
+    """
 
     kspace: Tensor
     mask: Tensor
     maps: Tensor
     sigma: float
+    trajectory: Trajectory | None = None
 
     @classmethod
     def of(cls, scan: Slice, calibration: Calibration) -> Coiled:
         """A slice in the scanner's own coils."""
-        return cls(
-            scan.kspace, scan.mask, calibration.maps, calibration.report["sigma"]
+        sigma = calibration.report["sigma"]
+        return cls(scan.kspace, scan.mask, calibration.maps, sigma, scan.trajectory)
+
+    def zero_filled(self) -> Tensor:
+        """The coils' images, with zeros for what was not measured."""
+        if self.trajectory is None:
+            return ifft2c(self.kspace)
+        return self.trajectory.grid(self.kspace)
+
+    def residual(self, coils: Tensor) -> Tensor:
+        """The zero-filled images of what the coils' images ``[N,H,W]`` leave of the samples."""
+        if self.trajectory is None:
+            return ifft2c(self.kspace - fft2c(coils) * self.mask)
+        return self.trajectory.grid(self.kspace - self.trajectory.forward(coils))
+
+    def pixel_noise(self) -> Tensor:
+        """The variance that the samples' noise gives a pixel of :meth:`zero_filled`."""
+        weights = self.mask if self.trajectory is None else self.trajectory.weights
+        return (
+            2 * self.sigma**2 * weights.float().square().sum() / self.maps[0, 0].numel()
         )
 
     def resolved(self) -> Coiled:
         """Without zero padding. Extrapolating into that costs time and quality, and invents detail."""
-        size = resolved_size(self.mask)
-        if size == self.mask.shape:
+        traced = self.trajectory and self.trajectory.resolved()
+        size = traced.size if traced else resolved_size(self.mask)
+        if size == self.maps.shape[2:]:
             return self
+        maps = orthonormalize(resample(self.maps, size))
+        if traced:
+            return replace(self, maps=maps, trajectory=traced)
         kspace, mask = (resize_kspace(x, size) for x in (self.kspace, self.mask))
-        return Coiled(
-            kspace, mask, orthonormalize(resample(self.maps, size)), self.sigma
-        )
+        return Coiled(kspace, mask, maps, self.sigma)
 
     def whitened(self, calibration: Calibration) -> Coiled:
         """In few coils with white noise. The image stays the same."""
         kspace, maps = (
             mix_coils(calibration.mixer, x) for x in (self.kspace, self.maps)
         )
-        return Coiled(kspace, self.mask, maps, calibration.sigma)
+        return replace(self, kspace=kspace, maps=maps, sigma=calibration.sigma)
 
     def divided(self, scale: float) -> Coiled:
         """The scan of an image that is smaller by ``scale``."""
@@ -60,14 +87,18 @@ class Coiled:
 def pose(slices: Sequence[Coiled]) -> tuple[Tensor, LinearPhysics]:
     """One batch of slices of one size, with the plainest physics. Missing coils and sets are zero."""
     sets, coils = (max(s.maps.shape[axis] for s in slices) for axis in (0, 1))
-    maps = slices[0].maps.new_zeros(len(slices), sets, coils, *slices[0].mask.shape)
-    kspace = torch.zeros_like(maps[:, :1])
+    maps = slices[0].maps.new_zeros(len(slices), sets, coils, *slices[0].maps.shape[2:])
+    kspace = maps.new_zeros(len(slices), 1, coils, *slices[0].mask.shape)
     for row, s in enumerate(slices):
         maps[row, : len(s.maps), : len(s.kspace)] = s.maps
         kspace[row, 0, : len(s.kspace)] = s.kspace
     y = to_channels(kspace)
     mask = torch.stack([s.mask for s in slices])[:, None].float()
     noise = GaussianNoise(y.new_tensor([s.sigma for s in slices]))
+    if points := [s.trajectory.points for s in slices if s.trajectory]:
+        return y, TrajectoryMRI(
+            torch.stack(points), maps, mask[:, 0], noise_model=noise
+        )
     if sets == coils == 1 and (maps == 1).all():
         return y[:, :, 0], plainest_physics(mask, None, noise)
     return y, plainest_physics(mask, maps, noise)

@@ -53,7 +53,10 @@ class _Prepared:
     own: Coiled
     white: Coiled
     scale: float
+    #: The grid of its image, before any oversampling is cut off.
+    size: Sequence[int]
     report: dict[str, Any]
+    doubt: str | None
 
 
 def batch_size(shape: Sequence[int], device: torch.device) -> int:
@@ -124,11 +127,13 @@ def _solve_batch(
             zeros = torch.zeros(frame.shape[1:], device=device)
             results[row] = Solved(zeros + 0j, zeros, {"note": "The slice is all zero."})
         else:
-            alike[prepared.white.maps.shape].append((row, prepared))
+            alike[prepared.white.maps.shape, prepared.white.mask.shape].append(
+                (row, prepared)
+            )
     for group in alike.values():
         outputs = _run(model, *pose([p.white for _, p in group]), error_map)
         for (row, prepared), output in zip(group, outputs, strict=True):
-            results[row] = _finish(prepared, *output, frames[row].shape[1:], refill)
+            results[row] = _finish(prepared, *output, refill)
     seconds = {"seconds": (time.perf_counter() - start) / len(frames)}
     return [
         (
@@ -150,16 +155,22 @@ def _prepare(frame: Frame) -> _Prepared | None:
     own = Coiled.of(scan, calibration)
     own = own if calibration.report["coil_maps"] == "given" else own.resolved()
     white = own.whitened(calibration)
-    scale = _brightest(torch.fft.ifft2(white.kspace, norm="ortho")) / _brightest(
-        white.maps[0]
-    )
-    report = {
-        "acceleration": scan.mask.numel() / int(scan.mask.sum()),
-        "acquired": acquired_range(scan.mask),
-        "spikes": scan.spikes,
-    }
+    scale = _brightest(white.zero_filled()) / _brightest(white.maps[0])
+    report: dict[str, Any] = {"spikes": scan.spikes}
+    if scan.trajectory is None:
+        report["acceleration"] = scan.mask.numel() / int(scan.mask.sum())
+        report["acquired"] = acquired_range(scan.mask)
+    else:
+        # A trajectory is complete once it fills the inscribed disc.
+        report["acceleration"] = max(math.pi / 4 / scan.trajectory.coverage, 1)
+    size = calibration.maps.shape[2:]
     return _Prepared(
-        own.divided(scale), white.divided(scale), scale, report | calibration.report
+        own.divided(scale),
+        white.divided(scale),
+        scale,
+        size,
+        report | calibration.report,
+        calibration.doubt,
     )
 
 
@@ -203,14 +214,15 @@ def _finish(
     images: Tensor,
     error: Tensor,
     notes: dict[str, Any],
-    size: Sequence[int],
     refill: bool,
 ) -> Solved:
     # The caller's maps define the image, whatever their norm.
     if prepared.report["coil_maps"] == "given":
         image = combine_sets(images)
     else:
-        image, error = finish(prepared.own, images, error, size, refill)
+        image, error = finish(prepared.own, images, error, prepared.size, refill)
+    if prepared.doubt:
+        error, notes = error * math.nan, notes | {"note": prepared.doubt}
     return Solved(
         image * prepared.scale, error * prepared.scale, prepared.report | notes
     )

@@ -1,0 +1,43 @@
+"""Thermal noise estimated from the readouts of a non-Cartesian scan.
+
+A short stretch of a readout is the spectrum of a projection of the object. Far from the centre of k-space, that
+projection is noise wherever it misses the object's edges.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from deepinv_dgec.physics.noise_estimation import without_signal
+from deepinv_dgec.physics.nufft import Trajectory
+from deepinv_dgec.physics.whitening import sample_covariance
+
+#: Samples in a stretch, and the most stretches that are used.
+_STRETCH, _STRETCHES = 24, 1024
+#: A receiver's filter weakens the noise beyond this many cycles per sample.
+_PASSBAND = 0.36
+#: The share of the samples that counts as far from the centre, and the share of their frequencies that is quiet.
+_OUTER, _QUIET = 0.35, 0.25
+
+
+def readout_covariance(kspace: Tensor, trajectory: Trajectory) -> Tensor:
+    """The coils' noise covariance, or a bound on it from above, for k-space ``[N,shots,samples]``."""
+    length = min(_STRETCH, kspace.shape[-1])
+    radii = (trajectory.points.norm(dim=-1) + 1) * trajectory.mask
+    radii = radii.unfold(-1, length, max(length // 3, 1)).amin(-1)
+    if not radii.any():
+        return without_signal(sample_covariance(kspace[:, trajectory.mask]))
+    count = min(max(int(_OUTER * radii.count_nonzero()), 1), _STRETCHES)
+    shots, starts = torch.unravel_index(
+        radii.flatten().topk(count).indices, radii.shape
+    )
+    stretches = kspace.unfold(-1, length, max(length // 3, 1))[:, shots, starts].to(
+        torch.complex128
+    )
+    window = torch.hann_window(length + 2, periodic=False)[1:-1].to(stretches.real)
+    spectra = torch.fft.fft(stretches * (window / window.norm()))
+    spectra = spectra[..., torch.fft.fftfreq(length).abs() <= _PASSBAND]
+    levels = spectra.abs().square().mean((0, 1))
+    quiet = levels.topk(max(round(_QUIET * len(levels)), 1), largest=False).indices
+    return without_signal(sample_covariance(spectra[..., quiet]))

@@ -1,0 +1,138 @@
+"""The normal equations of non-Cartesian MRI, which are a convolution: no NUFFT runs inside the iteration."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from deepinv.physics import LinearPhysics, NonCartesianMRI
+from torch import Tensor
+
+from deepinv_dgec.physics.cartesian import Coils, normalise_maps
+from deepinv_dgec.physics.equations import Equations, Measurements, NormalOperator
+from deepinv_dgec.physics.noise_model import as_sigma
+from deepinv_dgec.physics.nufft import Trajectory
+from deepinv_dgec.physics.readout_noise import readout_covariance
+from deepinv_dgec.physics.trajectory_mri import TrajectoryMRI
+from deepinv_dgec.physics.units import Units
+from deepinv_dgec.physics.whitening import noise_level
+from deepinv_dgec.tensors import peak, per_image, power, to_complex
+
+
+def convolve(images: Tensor, kernel: Tensor) -> Tensor:
+    """Filter zero-padded images by a spectrum that is stored transposed. Rows of zeros are not transformed."""
+    height, width = images.shape[-2:]
+    hybrid = torch.fft.fft(images, kernel.shape[-2]).mT
+    hybrid = torch.fft.ifft(torch.fft.fft(hybrid, kernel.shape[-1]).mul_(kernel))
+    return torch.fft.ifft(hybrid[..., :height].mT)[..., :width]
+
+
+@dataclass(frozen=True)
+class ToeplitzOperator(NormalOperator):
+    r""":math:`\sum_n S_n^H F^H \operatorname{Diag}(w) F S_n`, for a transform :math:`F` to any points."""
+
+    #: ``[B,1,2W,2H]``: the transposed :meth:`Trajectory.kernel` of the weights :math:`w`.
+    kernel: Tensor
+    coils: Coils
+
+    @classmethod
+    def of(cls, kernel: Tensor, coils: Coils) -> ToeplitzOperator:
+        """The operator of real kernels ``[B,1,2H,2W]``."""
+        spread = power(torch.fft.fft2(coils.maps, kernel.shape[-2:])).sum(2)
+        spread = spread / spread.sum((-2, -1), keepdim=True).clamp_min(1e-20)
+        blurred = torch.fft.rfft2(kernel) * torch.fft.rfft2(spread).conj()
+        spectrum = torch.fft.irfft2(blurred, kernel.shape[-2:])[..., ::2, ::2]
+        return cls(spectrum.clamp_min(0), kernel.mT.contiguous() + 0j, coils)
+
+    def effort(self) -> Tensor:
+        return self.spectrum.new_ones(len(self.spectrum))
+
+    def doubts(self) -> list[str | None]:
+        return [None] * len(self.spectrum)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        total = None
+        for first, images in self.coils.groups(x):
+            total = self.coils.combine(convolve(images, self.kernel), first, total)
+        assert total is not None
+        return total
+
+
+def unpack(
+    y: Tensor, physics: LinearPhysics
+) -> tuple[Tensor, list[Trajectory], Tensor, float]:
+    """Check the shapes, and return k-space ``[B,N,shots,samples]``, the trajectories, the maps and the physics' gain."""
+    name, gain = type(physics).__name__, 1.0
+    if isinstance(physics, NonCartesianMRI):
+        size, operator = tuple(physics.img_size[-2:]), physics.nufft_op
+        # mri-nufft keeps its points in radians per pixel.
+        points = torch.as_tensor(operator.samples) * torch.tensor(size) / (2 * math.pi)
+        layout, shots = [len(points)], physics.samples.shape[:-1]
+        gain = math.sqrt(math.prod(size)) / float(operator.norm_factor)
+        gain /= float(physics.operator_norm) if physics.normalize else 1
+        maps = physics.coil_maps.expand(-1, -1, *size)
+        physics = TrajectoryMRI(points.view(-1, shots[-1], 2), maps)
+    else:
+        layout = list(physics.mask.shape[-2:])
+    maps = physics.sets()
+    if y.is_complex() or list(y.shape[1:]) != [2, maps.shape[2], *layout]:
+        raise ValueError(
+            f"This {name} takes real y of shape {['B', 2, maps.shape[2], *layout]}, got {y.dtype} {list(y.shape)}."
+        )
+    if not peak(maps).isfinite().all():
+        raise ValueError(
+            "The coil maps hold NaN or infinite values. Set those to zero."
+        )
+    trajectories = physics.trajectories(len(y))
+    if not all(k.mask.any() for k in trajectories):
+        raise ValueError("The mask is empty: it samples no point of k-space.")
+    kspace = to_complex(y.to(torch.promote_types(y.dtype, torch.float32)))
+    return (
+        kspace.reshape(len(y), -1, *physics.mask.shape[-2:]),
+        trajectories,
+        maps,
+        gain,
+    )
+
+
+def measure(
+    y: Tensor,
+    physics: LinearPhysics,
+    sigma: float | Tensor | None,
+    generator: torch.Generator,
+    precision: torch.dtype,
+) -> Measurements:
+    """Pose the data of a non-Cartesian physics, with each sample weighted against the density around it."""
+    kspace, trajectories, maps, gain = unpack(y, physics)
+    coils, norm, support = normalise_maps(maps, precision.to_complex())
+    kernels = {
+        id(k): k.kernel(k.weights.to(precision))
+        for k in {id(k): k for k in trajectories}.values()
+    }
+    normal = ToeplitzOperator.of(
+        torch.stack([kernels[id(k)] for k in trajectories])[:, None], coils
+    )
+
+    data_unit = peak(kspace)
+    kspace = (kspace * per_image(1 / data_unit)).to(precision.to_complex())
+    pairs = zip(trajectories, kspace, strict=True)
+    adjoint = coils.combine(torch.stack([k.grid(samples) for k, samples in pairs]))
+    image_unit = peak(adjoint)
+    unit = data_unit * image_unit
+
+    draw = torch.randn(
+        kspace.shape[1:], dtype=torch.complex64, device=y.device, generator=generator
+    ).to(kspace)
+    noise = coils.combine(
+        torch.stack([k.adjoint(k.weights.sqrt() * draw) for k in trajectories])
+    )
+    repeats = unit.new_tensor([k.repeats for k in trajectories])
+    if sigma is None:
+        covariances = map(readout_covariance, kspace.detach(), trajectories)
+        sigma = data_unit * unit.new_tensor([noise_level(c) for c in covariances])
+    sigma = (as_sigma(sigma, unit) / unit / repeats.sqrt()).to(precision)
+    equations = Equations(normal, adjoint * per_image(1 / image_unit), noise)
+    return Measurements(
+        equations, Units((unit / (gain * norm)).to(precision)), sigma, support
+    )

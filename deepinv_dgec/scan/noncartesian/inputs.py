@@ -1,0 +1,143 @@
+"""Check non-Cartesian k-space against its trajectory, and hand it out one slice at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from deepinv_dgec.layout import MAX_SLICE, fit_maps
+from deepinv_dgec.physics.nufft import Trajectory
+from deepinv_dgec.physics.problem import MAX_PIXELS
+from deepinv_dgec.scan.inputs import MIN_SIDE, Array, Scan, Slice, as_tensor
+from deepinv_dgec.wording import option
+
+#: The share of the way to the edge of k-space that a trajectory may reach. Others are in other units.
+_REACH = 0.3, 1.25
+#: The farthest that the nearest sample may lie from the centre, in Nyquist cells.
+_HOLE = 1.5
+
+
+def as_points(trajectory: Any, shape: Sequence[int]) -> Tensor:
+    """``[1 or B, shots, samples, 2]``, for k-space of the shape ``(B, N, shots, samples)``."""
+    points = as_tensor(
+        trajectory,
+        "trajectory",
+        torch.complex64,
+        "Remove those samples, and their coordinates.",
+    )
+    given = tuple(points.shape)
+    if points.imag.any():
+        raise ValueError(
+            "trajectory must be real. Pass numpy.stack([k.real, k.imag], -1)."
+        )
+    points = points.real[(None,) * max(4 - points.ndim, 0)]
+    if points.shape[1:] not in [(*shape[2:], n) for n in (2, 3)] or len(points) not in (
+        1,
+        shape[0],
+    ):
+        raise ValueError(
+            f"A trajectory of shape {given} does not fit k-space of {shape[1]} coil(s), {shape[2]} shot(s) and "
+            f"{shape[3]} samples. Give it as {(*shape[2:], 2)}, with frames first if it changes."
+        )
+    if points[..., 2:].any():
+        raise ValueError(
+            "The trajectory has a third coordinate, and 3-D trajectories are not supported. Transform a stack of "
+            "stars or spirals along its partitions, and pass the first two coordinates."
+        )
+    return points[..., :2].contiguous()
+
+
+def image_shape(points: Tensor, shape: Sequence[int] | None) -> tuple[int, int]:
+    """The image's size, which must suit the trajectory. By default it is the one that the trajectory resolves."""
+    reach = points.abs().flatten(0, -2).amax(0).tolist()
+    if shape is None:
+        # Few shots need not point along the axes.
+        sides = (
+            [float(points.norm(dim=-1).max())] * 2
+            if min(reach) > 0.8 * max(reach)
+            else reach
+        )
+        if max(reach) < MIN_SIDE:
+            raise ValueError(_other_units(reach, "any image"))
+        shape = [2 * math.ceil(min(side, 1.25 * max(reach)) - 0.25) for side in sides]
+    if not (
+        hasattr(shape, "__len__")
+        and len(shape) == 2
+        and all(isinstance(n, Integral) and n >= MIN_SIDE for n in shape)
+    ):
+        raise ValueError(
+            f"{option('shape')} must be two whole numbers of at least {MIN_SIDE}, got {shape}."
+        )
+    height, width = map(int, shape)
+    if height * width > MAX_PIXELS // 4:
+        raise ValueError(
+            f"An image of {height}x{width} is past the limit of {MAX_PIXELS // 4:,} pixels for non-Cartesian scans. "
+            f"Check {option('shape')} and the trajectory's units."
+        )
+    if not all(
+        _REACH[0] <= 2 * k / n <= _REACH[1] for k, n in zip(reach, shape, strict=True)
+    ):
+        raise ValueError(
+            _other_units(
+                reach,
+                f"an image of {height}x{width}, which needs {height / 2:g} and {width / 2:g}",
+            )
+        )
+    return height, width
+
+
+def _other_units(reach: list[float], image: str) -> str:
+    return (
+        f"The trajectory reaches {reach[0]:.4g} and {reach[1]:.4g} cycles per field of view, which does not fit {image}. "
+        "Multiply cycles per pixel by the image's side, and radians by that side over 2 pi."
+    )
+
+
+class TracedScan(Scan):
+    """A :class:`Scan` whose k-space is ``[B,N,shots,samples]``."""
+
+    def __init__(
+        self,
+        kspace: Array,
+        trajectory: Array,
+        shape: Sequence[int] | None,
+        mask: Array | None,
+        coil_maps: Array | None,
+        sigma: float | Array | None,
+        noise: Array | None,
+        device: torch.device,
+    ) -> None:
+        super().__init__(kspace, mask, None, sigma, noise, device, check_layout=False)
+        self.points = as_points(trajectory, self.kspace.shape)
+        self.size = image_shape(self.points, shape)
+        grid = (*self.kspace.shape[:2], *self.size)
+        if math.prod(grid[1:]) > MAX_SLICE:
+            raise ValueError(
+                f"{grid[1]} coils of {grid[2]}x{grid[3]} are past the limit of {MAX_SLICE:,} samples per slice."
+            )
+        self.maps = (
+            None if coil_maps is None else fit_maps(coil_maps, grid, "coil_maps")
+        )
+
+    @staticmethod
+    def check_size(shape: tuple[int, ...]) -> None:
+        """A single shot is a scan too."""
+
+    def sampled(self, index: int, kspace: Tensor, given: Tensor | None) -> Slice:
+        points = self.points[index % len(self.points)].to(self.device)
+        # Samples past the edge would fold back in, as detail that the image cannot hold.
+        inside = (points.abs() <= points.new_tensor(self.size) / 2 + 0.5).all(-1)
+        mask = kspace.any(0) & inside & (True if given is None else given)
+        if mask.any() and (nearest := float(points[mask].norm(dim=-1).min())) > _HOLE:
+            raise ValueError(
+                f"The trajectory has a hole at the centre of k-space: its nearest sample is {nearest:.3g} cycles per "
+                "field of view away, so the image's contrast was not measured. Check that it is centred on zero."
+            )
+        return Slice(
+            kspace * mask, mask, trajectory=Trajectory(points, mask, self.size)
+        )
