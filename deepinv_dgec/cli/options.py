@@ -15,8 +15,8 @@ Variable = Annotated[
 Axes = Annotated[
     str | None,
     Option(
-        help="The array's axes, such as xyc. x, y, z: k-space; c: coils; s: slices; t: echoes "
-        "or repetitions; a: averages; r: real and imaginary.",
+        help="The array's axes, such as xyc. x, y, z: k-space; c: coils; s: slices; t: time; "
+        "e: echoes; a: averages; r: real and imaginary.",
         metavar="LETTERS",
     ),
 ]

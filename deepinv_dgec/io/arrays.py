@@ -27,7 +27,7 @@ class Layout:
     :param str variable: the array's name in its file.
     :param str axes: one letter per axis: ``x`` and ``y`` for rows and columns, ``z`` for the
         partitions of 3-D k-space (``x`` is then the readout), ``c`` coils, ``s`` slices,
-        ``t`` echoes or repetitions, ``a`` averages, ``r`` real and imaginary parts. Axes of
+        ``t`` time frames, ``e`` echoes, ``a`` averages, ``r`` real and imaginary parts. Axes of
         length 1 may be left out.
     :param str domain: one of :data:`deepinv_dgec.io.domain.DOMAINS`.
     :param bool force: overrule a refusal where an honest file could look the same.
@@ -84,10 +84,10 @@ def to_scan(
     outer = "z" if "z" in axes else "s"
     apart = option("axes", axes.replace("_", "").replace("a", "t"))
 
-    def lengths(letter: str) -> list[int]:
-        return [n for n, a in zip(array.shape, axes, strict=True) if a == letter]
+    def lengths(letters: str) -> list[int]:
+        return [n for n, a in zip(array.shape, axes, strict=True) if a in letters]
 
-    shape = tuple(math.prod(lengths(letter)) for letter in f"{outer}tcxy")
+    shape = tuple(math.prod(lengths(letters)) for letters in (outer, "et", *"cxy"))
 
     def read(index: int) -> np.ndarray:
         position = iter(np.unravel_index(index, lengths(outer) or 1))
@@ -107,6 +107,7 @@ def to_scan(
         )
 
     scan = RawScan(format, shape, read, read_calibration=layout.read_calibration)
+    scan.split_frames(math.prod(lengths("e")))
     if layout.axes is None:
         scan.notes.append(f"took {array} as {option('axes', given)}")
     to_centred_kspace(scan, layout.domain, outer == "z", layout.published)
@@ -117,7 +118,7 @@ def to_scan(
 
 def _arrange(part: np.ndarray, axes: str, shape: tuple[int, ...]) -> np.ndarray:
     """Bring one slice into the order ``[averages, frames, coils, H, W]``."""
-    order = sorted(range(len(axes)), key=lambda axis: "_sratcxy".index(axes[axis]))
+    order = sorted(range(len(axes)), key=lambda axis: "_sraetcxy".index(axes[axis]))
     part = part.transpose(order).reshape(2 if "r" in axes else 1, -1, *shape)
     with np.errstate(over="ignore", invalid="ignore"):
         kspace = part[0] + np.complex64(1j) * part[1] if "r" in axes else part[0]

@@ -19,7 +19,7 @@ from deepinv_dgec.layout import peaks_in_middle
 from deepinv_dgec.wording import option
 
 _LEGEND = (
-    "x, y, z: k-space; c: coils; s: slices; t: echoes or repetitions; a: averages; "
+    "x, y, z: k-space; c: coils; s: slices; t: time; e: echoes; a: averages; "
     "r: real and imaginary"
 )
 #: Most entries of an axis that is taken for coils without being told.
@@ -34,7 +34,7 @@ def check_axes(axes: str, array: StoredArray) -> str:
     if len(letters) == sum(n > 1 for n in array.shape):
         given = iter(letters)
         letters = [next(given) if n > 1 else "_" for n in array.shape]
-    if len(letters) != len(array.shape) or not set(letters) <= set("xyzcstar_"):
+    if len(letters) != len(array.shape) or not set(letters) <= set("xyzcstear_"):
         raise ValueError(
             f"{named} does not fit an array of {array}; give one letter per axis ({_LEGEND})"
         )

@@ -19,7 +19,7 @@ from deepinv_dgec.wording import option
 COILS, SETS, ECHO, TIME = 3, 4, 5, 10
 #: The dimensions that hold frames.
 FRAMES = (ECHO, TIME, 11)
-_LETTERS = {COILS: "c", 13: "s", 14: "a", 15: "s"} | dict.fromkeys(FRAMES, "t")
+_LETTERS = {COILS: "c", ECHO: "e", TIME: "t", 11: "t", 13: "s", 14: "a", 15: "s"}
 
 
 def pair(path: Path) -> tuple[Path, Path]:

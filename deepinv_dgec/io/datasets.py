@@ -87,7 +87,7 @@ DATASETS = (
         interpolated=True,
     ),
     Dataset(
-        "SKM-TEA", "HDF5", "kspace", "sxytc", "maps|masks|target", small_masks=True
+        "SKM-TEA", "HDF5", "kspace", "sxyec", "maps|masks|target", small_masks=True
     ),
     Dataset(
         "Calgary-Campinas",

@@ -61,6 +61,17 @@ class RawScan:
         check_size(self.shape[1:], MAX_LOADED, "a slice with its frames")
         check_size(self.shape, MAX_SCAN, "a scan")
 
+    def split_frames(self, echoes: int) -> None:
+        """Label the frames as this many echoes, each with its time frames."""
+        times = self.shape[1] // echoes
+        if echoes > 1:
+            self.frames = [
+                {"echo": echo} | ({"repetition": time} if times > 1 else {})
+                for echo in range(echoes)
+                for time in range(times)
+            ]
+            self.echoes = echoes if times > 1 else 1
+
     def __str__(self) -> str:
         *counts, height, width = self.shape
         parts = [

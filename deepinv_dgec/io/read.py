@@ -163,6 +163,4 @@ def _open_bart(array: StoredArray, layout: Layout, stack: ExitStack) -> RawScan:
     scan = to_scan("BART", array, replace(layout, axes=axes), stack)
     if 1 in array.shape[:3]:
         scan.bart_dims = (13, *(d for d in range(3) if array.shape[d] > 1))
-    if array.shape[cfl.ECHO : cfl.ECHO + 1] == (scan.shape[1],):
-        scan.frames = [{"echo": echo} for echo in range(scan.shape[1])]
     return scan

@@ -16,13 +16,13 @@ from deepinv_dgec.io.geometry import Geometry
 from deepinv_dgec.io.raw import RawScan
 from deepinv_dgec.io.selection import select
 from deepinv_dgec.io.table import (
-    COUNTERS,
     IMAGE,
     NOISE,
     PLACE,
     Samples,
     energy_by,
     labels,
+    number_frames,
 )
 from deepinv_dgec.io.volumes import split_readout
 
@@ -51,8 +51,7 @@ def sort_readouts(
     rows, calibration = select(table, encoding, force)
     encoding = _fitting(encoding, rows, force)
     contradictions.check_counters(rows, encoding, force)
-    frame = labels(rows, COUNTERS)
-    counters = rows[np.unique(frame, return_index=True)[1]]
+    frame, counters, echoes = number_frames(rows)
     volume = bool(np.ptp(rows["partition"]))
     grid, offsets, notes = _grid(rows, encoding, volume)
     size = np.maximum(np.round(grid * encoding.kept), 1).astype(int)
@@ -99,15 +98,15 @@ def sort_readouts(
         contradictions.check_centre(
             "partition", places + offsets[1], energy, grid[2], force
         )
-    _check_samples(read_frames(len(planes) // 2, range(min(len(counters), 3))), force)
+    first = range(0, len(counters), len(counters) // echoes if echoes > 1 else 1)[:3]
+    _check_samples(read_frames(len(planes) // 2, first), force)
     if encoding.dummy:
         contradictions.check_labelled(rows, force)
 
     scan.image_size, scan.geometry = (int(size[0]), int(size[1])), geometry
-    varying = [name for name in COUNTERS if np.ptp(counters[name])]
-    scan.frames = [{name: int(c[name]) for name in varying} for c in counters]
-    if varying:
-        notes.append(f"frames by {' and '.join(varying)}")
+    scan.frames, scan.echoes = counters, echoes
+    if counters[0]:
+        notes.append(f"frames by {' and '.join(counters[0])}")
     if not volume and list(slices) != sorted(slices):
         notes.append("slices sorted by position")
     if table["encoding"][table["kind"] == IMAGE].any():

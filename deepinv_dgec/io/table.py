@@ -47,6 +47,20 @@ def labels(rows: np.ndarray, names: Sequence[str]) -> np.ndarray:
     return label
 
 
+def number_frames(rows: np.ndarray) -> tuple[np.ndarray, list[dict[str, int]], int]:
+    """Each row's frame, the counters that tell the frames apart, and ``RawScan.echoes``."""
+    frame = labels(rows, COUNTERS)
+    echoes = len(np.unique(rows["echo"]))
+    times = labels(rows, [name for name in COUNTERS if name != "echo"]).max() + 1
+    if times > 1 and echoes * times == frame.max() + 1:
+        frame = labels(rows, ["echo", *COUNTERS])
+    else:
+        echoes = 1
+    first = rows[np.unique(frame, return_index=True)[1]]
+    varying = [name for name in COUNTERS if np.ptp(first[name])]
+    return frame, [{name: int(row[name]) for name in varying} for row in first], echoes
+
+
 def found_in(rows: np.ndarray, others: np.ndarray, names: Sequence[str]) -> np.ndarray:
     """Which rows agree with one of ``others`` in these columns."""
     if not len(rows):

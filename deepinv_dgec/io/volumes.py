@@ -64,6 +64,7 @@ def split_readout(scan: RawScan, stack: ExitStack, depth: int | None = None) -> 
         image_size=(height, depth or partitions),
         geometry=geometry,
         bart_dims=(0, 1, 2),
+        volume=True,
     )
 
 
