@@ -74,14 +74,18 @@ def file_frames(
     sigmas: list[float] | None = None,
     noise: Array | None = None,
     sets: int | None = None,
+    separate_frames: bool = False,
 ) -> Iterator[Frame]:
     """
     The frames of some slices of a file, which is read as they are drawn.
 
     Masks, ``[slices or 1, frames or 1, H or 1, W or 1]``, and maps lie on the file's grid, oversampling included.
+    The frames of a slice share a calibration. Unless they are to be ``separate_frames``, those of each echo form a
+    series.
     """
     noise = raw.noise if noise is None else noise
     size = kept_size(raw)
+    series = 1 if separate_frames else raw.shape[1] // raw.echoes
     # A mask of whole readouts is the same mask, however it was written.
     if masks is not None and (masks == masks[..., :1, :]).all():
         masks = masks[..., :1, :]
@@ -111,9 +115,8 @@ def file_frames(
         for frame in range(len(scan)):
             counters = raw.frames[frame] if raw.frames else {}
             labels = {"slice": index, "frame": frame} | counters
-            yield Frame(
-                number, (raw.shape[2], *scan.size), size, partial(load, frame), labels
-            )
+            shape = (raw.shape[2], *scan.size)
+            yield Frame(number, shape, size, partial(load, frame), labels, series)
 
 
 def kept_size(raw: RawScan) -> tuple[int, ...]:

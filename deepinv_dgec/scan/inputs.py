@@ -47,23 +47,29 @@ def as_tensor(
     return x
 
 
-def as_slices(kspace: Array) -> Array:
-    """A ``[B, N, H, W]`` view of k-space whose type and size have been checked."""
+def check_array(kspace: Array, complex_only: bool = True) -> None:
+    """Refuse k-space of the wrong type."""
     if not hasattr(kspace, "shape"):
         raise ValueError(
             f"kspace must be an array or a tensor, got {type(kspace).__name__}."
         )
-    shape = tuple(kspace.shape)
-    if not 2 <= len(shape) <= 4 or 0 in shape:
-        raise ValueError(
-            f"kspace must be [H, W], [coils, H, W] or [slices, coils, H, W], got {shape}."
-        )
-    if not (
+    if complex_only and not (
         kspace.is_complex() if isinstance(kspace, Tensor) else kspace.dtype.kind == "c"
     ):
         raise ValueError(
             f"kspace must be complex, got {kspace.dtype}. Join its real and imaginary "
             "parts first, as real + 1j * imag."
+        )
+
+
+def as_slices(kspace: Array) -> Array:
+    """A ``[B, N, H, W]`` view of k-space whose type and size have been checked."""
+    check_array(kspace)
+    shape = tuple(kspace.shape)
+    if not 2 <= len(shape) <= 4 or 0 in shape:
+        raise ValueError(
+            f"kspace must be [H, W], [coils, H, W] or [slices, coils, H, W], got {shape}. "
+            'Name any other axes, as in axes="stcxy".'
         )
     slices = kspace[(None,) * (4 - len(shape))] if len(shape) < 4 else kspace
     coils, pixels = slices.shape[1], math.prod(shape[-2:])
@@ -76,16 +82,16 @@ def as_slices(kspace: Array) -> Array:
     return slices
 
 
-def _masks(mask: Array, shape: tuple[int, ...]) -> Tensor:
+def as_mask(mask: Array) -> Tensor:
+    """A boolean tensor from zeros and ones, of which there is at least one."""
     values = as_tensor(mask, "mask")
     if ((values != 0) & (values != 1)).any():
         raise ValueError(f"{option('mask')} must hold only zeros and ones.")
-    masks = fit_mask(values != 0, shape, "mask").expand(shape[0], *shape[2:])
-    if not masks.any():
+    if not values.any():
         raise ValueError(
             f"{option('mask')} is empty. Mark acquired samples with 1, or leave it out."
         )
-    return masks
+    return values != 0
 
 
 def _covariance(noise: Array, coils: int) -> Tensor:
@@ -156,7 +162,10 @@ class Scan:
         #: The size of its images.
         self.size = tuple(self.kspace.shape[2:])
         batch, coils, *_ = shape = tuple(self.kspace.shape)
-        self.masks = None if mask is None else _masks(mask, shape)
+        self.masks = None
+        if mask is not None:
+            masks = fit_mask(as_mask(mask), shape, "mask")
+            self.masks = masks.expand(batch, *shape[2:])
         self.maps = (
             None if coil_maps is None else fit_maps(coil_maps, shape, "coil_maps")
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,18 +11,11 @@ from deepinv.physics import LinearPhysics
 from torch import Tensor
 
 from deepinv_dgec.io.raw import RawScan
-from deepinv_dgec.layout import fit_frame_masks, fit_maps
 from deepinv_dgec.optim import DGEC
+from deepinv_dgec.scan.arguments import Arguments
 from deepinv_dgec.scan.calibration import calibrate
-from deepinv_dgec.scan.frames import (
-    Frame,
-    array_frames,
-    file_frames,
-    in_slice,
-    kept_size,
-)
-from deepinv_dgec.scan.inputs import Array, Scan, as_sigmas, as_tensor
-from deepinv_dgec.scan.noncartesian.inputs import TracedScan
+from deepinv_dgec.scan.frames import in_slice
+from deepinv_dgec.scan.inputs import Array, Scan
 from deepinv_dgec.scan.posing import Coiled, pose
 from deepinv_dgec.scan.solve import Model, solve_frames
 from deepinv_dgec.tensors import full_precision
@@ -34,8 +26,9 @@ class Reconstruction:
     r"""
     The result of :func:`~deepinv_dgec.reconstruct`, on the device of its input.
 
-    :param torch.Tensor image: complex64 ``[H, W]`` or ``[slices, H, W]``, in the data's units. A file with
-        several frames gives ``[slices, frames, H, W]``.
+    :param torch.Tensor image: complex64 ``[H, W]`` or ``[slices, H, W]``, in the data's units. With ``axes``,
+        it has those of the k-space, less the coils. A file with several frames gives ``[slices, frames, H, W]``, or
+        ``[slices, echoes, frames, H, W]`` if it has both.
     :param torch.Tensor error: float32 of the same shape, the predicted rms error per pixel.
         NaN for a slice where it cannot be trusted.
     :param list[dict] report: per image, what was estimated, ready for JSON.
@@ -46,65 +39,10 @@ class Reconstruction:
     report: list[dict[str, Any]]
 
 
-def _frames(
-    kspace: Array | RawScan,
-    mask: Array | None,
-    coil_maps: Array | None,
-    sigma: float | Array | None,
-    noise: Array | None,
-    device: torch.device,
-    share_maps: bool,
-    sets: int | None,
-    check_layout: bool,
-    trajectory: Array | None,
-    shape: tuple[int, int] | None,
-) -> tuple[Iterator[Frame], tuple[int, ...]]:
-    """The frames of the caller's arguments, and the shape of their images."""
-    if sets not in (None, 1, 2):
-        raise ValueError(f"sets must be 1, 2 or None (detect a wrap), got {sets!r}.")
-    if trajectory is None and shape is not None:
-        raise ValueError(
-            "shape goes with a trajectory. Cartesian k-space has the shape of its image."
-        )
-    if trajectory is not None and isinstance(kspace, RawScan):
-        raise ValueError("A file's trajectory and shape are arguments of open_scan().")
-    if not isinstance(kspace, RawScan):
-        given = mask, coil_maps, sigma, noise, device
-        scan = (
-            Scan(kspace, *given, check_layout)
-            if trajectory is None
-            else TracedScan(kspace, trajectory, shape, *given)
-        )
-        leading = kspace.shape[:-3]
-        return array_frames(scan, share_maps, sets), (*leading, *scan.size)
-    slices, count, coils, *size = kspace.shape
-    size = list(kept_size(kspace)) if kspace.read_trajectory else size
-    masks = read_maps = None
-    if mask is not None:
-        masks = fit_frame_masks(
-            as_tensor(mask, "mask").cpu().numpy(), kspace.shape, "mask"
-        )
-    if coil_maps is not None:
-        maps = fit_maps(coil_maps, (slices, coils, *size), "coil_maps")
-        read_maps = lambda index: maps[index % len(maps)][None]  # noqa: E731
-    frames = file_frames(
-        kspace,
-        range(slices),
-        device,
-        masks=masks,
-        read_maps=read_maps,
-        sigmas=None if sigma is None else as_sigmas(sigma, slices),
-        noise=noise,
-        sets=sets,
-    )
-    # As in the command's .npy files.
-    leading = (slices, count) if count > 1 else (slices,) if slices > 1 else ()
-    return frames, (*leading, *kept_size(kspace))
-
-
 def prepare(
     kspace: Array | RawScan,
     *,
+    axes: str | None = None,
     trajectory: Array | None = None,
     shape: tuple[int, int] | None = None,
     mask: Array | None = None,
@@ -142,13 +80,25 @@ def prepare(
         (torch.Size([1, 2, 4, 64, 64]), 'MultiCoilMRI')
     """
     device = torch.device(device or _home(kspace))
-    options = mask, coil_maps, sigma, noise, device, share_maps, sets, check_layout
-    frames = list(_frames(kspace, *options, trajectory, shape)[0])
+    given = Arguments(
+        kspace,
+        axes,
+        trajectory,
+        shape,
+        mask,
+        coil_maps,
+        sigma,
+        noise,
+        device,
+        share_maps,
+        sets,
+        check_layout,
+    )
+    frames = list(given.open().frames)
     if isinstance(kspace, RawScan) and len({frame.shape for frame in frames}) > 1:
         # A batch has one size, so if some slices keep their oversampling, all do.
-        frames = list(
-            _frames(replace(kspace, image_size=None), *options, None, None)[0]
-        )
+        whole = replace(given, kspace=replace(kspace, image_size=None))
+        frames = list(whole.open().frames)
     slices = []
     for frame in frames:
         with in_slice(frame.number):
@@ -193,6 +143,7 @@ def _home(kspace: Array | RawScan) -> torch.device:
 def reconstruct(
     kspace: Array | RawScan,
     *,
+    axes: str | None = None,
     trajectory: Array | None = None,
     shape: tuple[int, int] | None = None,
     mask: Array | None = None,
@@ -214,6 +165,11 @@ def reconstruct(
     :param kspace: complex array or tensor, ``[H, W]``, ``[coils, H, W]`` or
         ``[slices, coils, H, W]``, with DC in the centre and zeros where nothing was sampled.
         Or what :func:`~deepinv_dgec.io.open_scan` gives, for the same images as the command's.
+    :param str axes: one letter for each axis of ``kspace``, in any order: ``x`` and ``y`` for rows and columns,
+        ``z`` for the partitions of 3-D k-space, ``c`` coils, ``s`` slices, ``t`` time, ``e`` echoes, ``a`` averages,
+        ``r`` real and imaginary parts. The frames of a slice are reconstructed together. The image has the same axes,
+        less ``c``, ``a`` and ``r``. ``mask`` has those of ``kspace`` or of the image, and ``coil_maps`` those of
+        ``kspace`` less ``t`` and ``e``.
     :param trajectory: for a non-Cartesian scan, ``[shots, samples, 2]`` in cycles per field of view, with frames
         first if it changes. ``H`` and ``W`` of ``kspace`` and ``mask`` are then the shots and the samples. See
         :doc:`/noncartesian`.
@@ -229,8 +185,8 @@ def reconstruct(
         stands in for a missing one.
     :param device: where to compute, and where ``model`` is moved. By default the model's
         own device, or else a GPU if there is one.
-    :param bool share_maps: the leading axis holds echoes or repetitions of one slice. They
-        share one calibration, so their phase differences survive.
+    :param bool share_maps: reconstruct the frames of a slice one by one. They share only their calibration, so
+        their phase differences survive. Without ``axes``, it says that an array's leading axis holds frames.
     :param int sets: sets of maps to estimate. By default 2 if the field of view wraps, else 1.
     :param bool refill: keep the measured samples, noise included, and let the model fill
         in only the others. By default the image is denoised. It has no effect with ``coil_maps``.
@@ -255,8 +211,11 @@ def reconstruct(
     if isinstance(model, DGEC) and model.sigma is not None:
         # It is in the data's units, and the model will see them whitened and rescaled.
         sigma, model = model.sigma if sigma is None else sigma, _without_sigma(model)
-    frames, sizes = _frames(
+    source = Arguments(
         kspace,
+        axes,
+        trajectory,
+        shape,
         mask,
         coil_maps,
         sigma,
@@ -265,19 +224,18 @@ def reconstruct(
         share_maps,
         sets,
         check_layout,
-        trajectory,
-        shape,
-    )
+    ).open()
     model = DGEC() if model is None else model
     if isinstance(model, torch.nn.Module):
         model.to(device)
-    image = torch.zeros(sizes, dtype=torch.complex64, device=_home(kspace))
-    error, reports = torch.zeros_like(image.real), []
-    images, errors = (x.view(-1, *sizes[-2:]) for x in (image, error))
-    for row, solved in enumerate(solve_frames(frames, model, device, refill=refill)):
-        images[row], errors[row] = solved.image, solved.error
+    images = torch.zeros(source.shape, dtype=torch.complex64, device=_home(kspace))
+    errors, reports = torch.zeros_like(images.real), []
+    results = solve_frames(source.frames, model, device, refill=refill)
+    for row, solved in enumerate(results):
+        place = divmod(row, source.shape[1])
+        images[place], errors[place] = solved.image, solved.error
         reports.append(solved.report)
-    return Reconstruction(image, error, reports)
+    return Reconstruction(source.restore(images), source.restore(errors), reports)
 
 
 def _without_sigma(model: DGEC) -> DGEC:
