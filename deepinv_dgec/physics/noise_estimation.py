@@ -8,7 +8,7 @@ from DC, so a bound that does not fall is the noise itself.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 
@@ -43,6 +43,10 @@ _STEEP = 3.5, 3.2
 _APODISED = 2.0
 # Coupling leaves no combination of coils with more than this many times the median noise power.
 _SPREAD = 8.0
+# The slices or frames that suffice to show the noise of all.
+_WITNESSES = 8
+# Bounds of one noise differ by this factor by chance.
+_SCATTER = 1.15
 
 
 @dataclass(frozen=True)
@@ -228,6 +232,32 @@ def bound_noise(kspace: Tensor, mask: Tensor) -> NoiseBound:
     if steep:
         least = min((r for r in bounds if r.radius < _SHOULDER), default=least)
     return NoiseBound(without_signal(least.covariance), False)
+
+
+def evenly_spaced(count: int, most: int = _WITNESSES) -> list[int]:
+    """The middles of up to ``most`` equal parts of ``range(count)``."""
+    parts = min(count, most)
+    return [(2 * n + 1) * count // (2 * parts) for n in range(parts)]
+
+
+def bound_common_noise(slices: Iterable[tuple[Tensor, Tensor]]) -> NoiseBound:
+    """
+    One bound for several pairs of k-space and mask that have the same noise.
+
+    Dim slices bound it best. But a filter may have dimmed the noise too, as at the ends of a volume, so the least
+    quarter of the bounds does not count.
+    """
+    bounds = [bound_noise(*pair) for pair in slices]
+    levels = [noise_level(bound.covariance) for bound in bounds]
+    positive = sorted(level for level in levels if level > 0) or [0]
+    typical = positive[len(positive) // 4]
+    alike = [
+        bound
+        for bound, level in zip(bounds, levels, strict=True)
+        if typical / _SCATTER <= level <= typical * _SCATTER
+    ]
+    covariance = torch.stack([bound.covariance for bound in alike]).mean(0)
+    return NoiseBound(covariance, any(bound.tight for bound in alike))
 
 
 def estimate_noise_covariance(kspace: Tensor, mask: Tensor) -> Tensor:
