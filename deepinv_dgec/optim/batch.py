@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
+from deepinv_dgec.optim.basis import RELEARN, learn_basis
 from deepinv_dgec.optim.iteration import MAX_RESTARTS, State, initial_state, step
+from deepinv_dgec.optim.rebase import rebase
 from deepinv_dgec.optim.settings import PARAMS, Params
 from deepinv_dgec.physics.problem import Problem
 from deepinv_dgec.tensors import take
@@ -33,6 +35,12 @@ class Batch:
     @classmethod
     def start(cls, problem: Problem, init: Tensor | None = None) -> Batch:
         """The batch before its first iteration. Blank images are finished already."""
+        if problem.basis is not None:
+            basis = learn_basis(problem)
+            init = (
+                None if init is None else basis.components(problem.basis.frames(init))
+            )
+            problem = problem.in_basis(basis)
         state = initial_state(problem, init)
         rows = torch.arange(len(state.image), device=state.image.device)
         return cls(None)._sorted(Part(rows, problem, state), state.converged)
@@ -52,6 +60,9 @@ class Batch:
         """Run one iteration on the unfinished images. It reads from the device once."""
         if (part := self.running) is None:
             return self
+        if part.problem.basis is not None and part.state.iteration in RELEARN:
+            basis = learn_basis(part.problem, part.state)
+            part = Part(part.rows, *rebase(part.problem, part.state, basis))
         state = step(part.state, part.problem, denoiser, params, strength)
         done = state.restarts >= MAX_RESTARTS
         done = done | state.converged if early_stop else done

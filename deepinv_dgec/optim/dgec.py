@@ -30,6 +30,8 @@ from deepinv_dgec.optim.settings import (
     merged_params,
 )
 from deepinv_dgec.optim.watch import DGECState, observe
+from deepinv_dgec.optim.windows import WINDOW, stitched, windows
+from deepinv_dgec.physics.dynamic import excerpt, is_series
 from deepinv_dgec.physics.problem import check_batch
 from deepinv_dgec.physics.wavelet_mri import on_coefficients
 from deepinv_dgec.tensors import full_precision
@@ -61,7 +63,7 @@ class DGECResult:
 
     #: The reconstruction, as from a plain call.
     image: Tensor
-    #: Predicted rms error of each pixel, ``[B,S,H,W]``. NaN for an image where it cannot be trusted.
+    #: Predicted rms error of each pixel, ``[B,S,H,W]`` or ``[B,S,T,H,W]``. NaN for an image where it cannot be trusted.
     error: Tensor
     #: Iterations that each image took.
     iterations: list[int]
@@ -101,13 +103,18 @@ class DGECIteration(OptimIterator):
 
 def _image(batch: Batch) -> Tensor:
     parts = list(batch)
-    return assemble(parts, [p.problem.units.to_user(p.state.image) for p in parts])
+    return assemble(parts, [p.problem.to_user(p.state.image) for p in parts])
 
 
 def _diverged(batch: Batch) -> list[int]:
     parts = list(batch)
     restarts = assemble(parts, [part.state.restarts for part in parts])
     return restarts.nonzero().flatten().tolist()
+
+
+def _is_long(y: Tensor, physics: LinearPhysics) -> bool:
+    check_batch(y)
+    return is_series(physics) and y.ndim > 4 and y.shape[-3] > WINDOW
 
 
 def _estimate(X: dict[str, Any]) -> Tensor:
@@ -254,14 +261,21 @@ class DGEC(BaseOptim):
         Reconstruct a batch.
 
         :param torch.Tensor y: the measurements.
-        :param deepinv.physics.LinearPhysics physics: any linear physics on 2-D images.
+        :param deepinv.physics.LinearPhysics physics: any linear physics on 2-D images, or that of
+            a :doc:`series </series>`.
         :param init: a first guess, as :meth:`deepinv.optim.BaseOptim.forward` takes it.
         :param torch.Tensor x_gt: the truth, for the metrics.
         :param bool compute_metrics: also return each iteration's metrics: deepinv's, and the ``alpha_linear``,
             ``alpha_denoiser``, ``gap`` and ``stepsize`` of :class:`~deepinv_dgec.optim.DGECState`.
-        :return: the images, ``[B,2,H,W]``, or their coefficients if ``physics`` is a
+        :return: the images, ``[B,2,H,W]`` or ``[B,2,T,H,W]``, or their coefficients if ``physics`` is a
             :class:`~deepinv_dgec.WaveletMRI`.
         """
+        if _is_long(y, physics):
+            if compute_metrics:
+                raise ValueError(
+                    f"A series of over {WINDOW} frames runs in windows, and has no metrics. Pass a part of it."
+                )
+            return self.solve(y, physics, init, error_map=False).image
         X, metrics = self._iterate(
             y, physics, init=init, x_gt=x_gt, compute_metrics=compute_metrics
         )
@@ -283,10 +297,44 @@ class DGEC(BaseOptim):
         :param bool error_map: ``False`` saves the time of that prediction, and leaves it NaN.
         :param bool warn: ``False`` only lists the images that diverged.
         """
+        if _is_long(y, physics):
+            result = self._solve_windows(y, physics, init, error_map)
+        else:
+            result = self._solve(y, physics, init, error_map)
+        if warn:
+            warn_of_divergence(result.diverged)
+        return result
+
+    def _solve_windows(
+        self, y: Tensor, physics: LinearPhysics, init: Any, error_map: bool
+    ) -> DGECResult:
+        results = []
+        for window in windows(length := y.shape[-3]):
+            guess = init
+            if isinstance(init, Tensor) and init.shape[2:3] == (length,):
+                guess = init[:, :, window]
+            part = y[..., window, :, :], excerpt(y, physics, window)
+            results.append(self._solve(*part, guess, error_map))
+
+        def joined(parts: list[Tensor]) -> Tensor:
+            frames = ((list(x.unbind(2)), x is not parts[-1]) for x in parts)
+            return torch.stack(list(stitched(frames, torch.lerp)), 2)
+
+        rows = range(len(y))
+        return DGECResult(
+            joined([r.image for r in results]),
+            joined([r.error for r in results]),
+            [max(r.iterations[row] for r in results) for row in rows],
+            [next(filter(None, (r.notes[row] for r in results)), None) for row in rows],
+            results[0].calibrated,
+            sorted({row for r in results for row in r.diverged}),
+        )
+
+    def _solve(
+        self, y: Tensor, physics: LinearPhysics, init: Any, error_map: bool
+    ) -> DGECResult:
         X, _ = self._iterate(y, physics, init=init)
         parts, diverged = list(X["batch"]), _diverged(X["batch"])
-        if warn:
-            warn_of_divergence(diverged)
         reason = doubt_about(self.denoiser, self.strength, parts[0].problem)
         with torch.no_grad(), full_precision(y.device):
             model = self.error_model or packaged_error_model(self.denoiser)
@@ -308,7 +356,7 @@ class DGEC(BaseOptim):
         problem = wrapped.encode(
             y, self.sigma, precision=torch.float64 if double else torch.float32
         )
-        start = to_domain(problem.units.to_user(problem.equations.adjoint))
+        start = to_domain(problem.to_user(problem.equations.adjoint))
         guess = None
         if init is not None or self.custom_init is not None:
             guess = _estimate(super().init_iterate_fn(y, physics, init))
@@ -319,7 +367,7 @@ class DGEC(BaseOptim):
             start = guess
             if wrapped is physics:
                 guess = wrapped.transform.synthesise(guess, problem.subbands.img_size)
-            guess = problem.units.from_user(guess)
+            guess = problem.from_user(guess)
         quick = None
         if not self.unfold and predicts_error(self.denoiser, problem):
             quick = self.denoiser.quick()  # type: ignore[operator]
@@ -364,7 +412,6 @@ class DGEC(BaseOptim):
     def _iterate(
         self, y: Tensor, physics: LinearPhysics, **kwargs: Any
     ) -> tuple[dict[str, Any], Any]:
-        check_batch(y)
         for tensor in chain(self.denoiser.parameters(), self.denoiser.buffers()):
             if tensor.device != y.device:
                 raise ValueError(

@@ -93,7 +93,7 @@ def doubt_about(denoiser: nn.Module, strength: float, problem: Problem) -> str |
 def predict_error(
     parts: list[Part], model: ErrorModel, doubt: str | None
 ) -> tuple[Tensor, list[str | None]]:
-    """Return the rms error of each pixel, ``[B,S,H,W]``, and per image why it was withheld as NaN."""
+    """Return the rms error of each pixel, ``[B,S,H,W]`` or ``[B,S,T,H,W]``, and per image why it was withheld as NaN."""
     errors, notes = [], dict[int, str | None]()
     for part in parts:
         state, reasons = part.state, _doubts(part, doubt)
@@ -102,7 +102,10 @@ def predict_error(
         if state.round is not None and not all(reasons):
             variance = model(part.problem, state)
         withheld = variance.new_tensor([torch.nan if r else 1 for r in reasons])
-        errors.append(variance.sqrt() * per_image(part.problem.units.scale * withheld))
+        gain = per_image(part.problem.units.scale * withheld)
+        if (basis := part.problem.basis) is not None:
+            variance, gain = basis.spread(variance).transpose(1, 2), gain[..., None]
+        errors.append(variance.sqrt() * gain)
         notes.update(zip(part.rows.tolist(), reasons, strict=True))
     return assemble(parts, errors), [notes[row] for row in sorted(notes)]
 

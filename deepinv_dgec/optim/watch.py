@@ -55,7 +55,7 @@ def _describe(part: Part) -> list[Tensor]:
         variance = last.middle.variance * units.scale[:, None, None].square()
         subbands = [variance, last.first.alpha, last.second.alpha]
     return [
-        *map(units.to_user, images),
+        *map(part.problem.to_user, images),
         *(values.squeeze(1) for values in (*subbands, state.stepsize)),
         state.gap,
     ]

@@ -1,6 +1,7 @@
 """Wavelet-domain MRI physics, sampling masks, coil maps and noise."""
 
 from deepinv_dgec.physics.coils import biot_savart_maps, birdcage_maps
+from deepinv_dgec.physics.dynamic import DynamicMultiCoilMRI
 from deepinv_dgec.physics.espirit import espirit_maps
 from deepinv_dgec.physics.masks import (
     LineMaskGenerator,
@@ -20,6 +21,7 @@ from deepinv_dgec.physics.wavelet_mri import WaveletMRI
 from deepinv_dgec.physics.whitening import mix_coils, whitening_matrix
 
 __all__ = [
+    "DynamicMultiCoilMRI",
     "LineMaskGenerator",
     "MultiSetMRI",
     "PointMaskGenerator",

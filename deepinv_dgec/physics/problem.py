@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import torch
-from deepinv.physics import MRI, LinearPhysics, MultiCoilMRI, NonCartesianMRI
+from deepinv.physics import (
+    MRI,
+    LinearPhysics,
+    MultiCoilMRI,
+    NonCartesianMRI,
+    SequentialMRI,
+)
 from torch import Tensor
 
-from deepinv_dgec.physics import cartesian, generic, toeplitz
-from deepinv_dgec.physics.equations import Equations, Samples
+from deepinv_dgec.physics import cartesian, dynamic, generic, temporal, toeplitz
+from deepinv_dgec.physics.equations import Equations, Measurements, Samples
 from deepinv_dgec.physics.multiset import MultiSetMRI
 from deepinv_dgec.physics.noise_estimation import estimate_sigma
 from deepinv_dgec.physics.noise_model import NoiseModel
@@ -38,7 +44,8 @@ class Problem:
     """
     All that stays fixed while a batch is solved. :meth:`deepinv_dgec.WaveletMRI.encode` builds it.
 
-    Images here are complex ``[...,B,S,H,W]``: ``S`` sets, zero outside the support, in the solver's units.
+    Images here are complex ``[...,B,S,H,W]``: ``S`` sets, zero outside the support, in the solver's units. A series
+    has a set for each temporal component of each set of maps.
     """
 
     #: The normal equations, for noise of the stated level.
@@ -55,6 +62,34 @@ class Problem:
     linear_probe: Tensor
     denoiser_probe: Tensor
 
+    @property
+    def basis(self) -> temporal.Basis | None:
+        """For a series, the map from its components to its frames."""
+        normal = self.equations.normal
+        return normal.basis if isinstance(normal, temporal.TemporalOperator) else None
+
+    def in_basis(self, basis: temporal.Basis) -> Problem:
+        """A series' problem in another basis."""
+        samples = self.samples
+        if isinstance(samples, temporal.TemporalSamples):
+            samples = replace(samples, basis=basis)
+        equations = temporal.in_basis(self.equations, basis)
+        return replace(self, equations=equations, samples=samples)
+
+    def to_user(self, x: Tensor) -> Tensor:
+        """The user's images: ``[B,C,H,W]``, or ``[B,C,T,H,W]`` for a series."""
+        if self.basis is None:
+            return self.units.to_user(x)
+        frames = self.basis.frames(x).unbind(1)
+        return torch.stack([self.units.to_user(frame) for frame in frames], 2)
+
+    def from_user(self, x: Tensor) -> Tensor:
+        """Invert :meth:`to_user`."""
+        if self.basis is None:
+            return self.units.from_user(x)
+        frames = [self.units.from_user(frame) for frame in x.unbind(2)]
+        return self.basis.components(torch.stack(frames, 1))
+
 
 def pose(
     y: Tensor,
@@ -66,12 +101,8 @@ def pose(
 ) -> Problem:
     """Check the data, and build its problem. Without ``sigma`` the noise level is estimated."""
     _check(y, physics)
-    if sigma is None and type(physics) not in OPERATORS and _on_grid(y, physics):
-        kspace, mask, _ = cartesian.unpack(y, physics)
-        sigma = estimate_sigma(kspace, mask != 0)
     generator = torch.Generator(y.device).manual_seed(seed)
-    measure = OPERATORS.get(type(physics), generic.measure)
-    found = measure(y, physics, sigma, generator, precision)
+    found = _measure(y, physics, sigma, generator, precision)
     real = found.units.real
     subbands = Subbands.of(transform, found.equations.adjoint, found.support, real)
     # The probes have a stream of their own, so that they do not depend on the number of coils.
@@ -83,6 +114,28 @@ def pose(
     )
 
 
+def _measure(
+    y: Tensor,
+    physics: LinearPhysics,
+    sigma: float | Tensor | None,
+    generator: torch.Generator,
+    precision: torch.dtype,
+) -> Measurements:
+    if dynamic.is_series(physics):
+        # Each frame draws noise of its own.
+        frames = dynamic.split(y, physics)
+        return temporal.join(
+            [_measure(*frame, sigma, generator, precision) for frame in frames]
+        )
+    if type(physics) is SequentialMRI:
+        y, physics = dynamic.merge_shots(y, physics)
+    if sigma is None and type(physics) not in OPERATORS and _on_grid(y, physics):
+        kspace, mask, _ = cartesian.unpack(y, physics)
+        sigma = estimate_sigma(kspace, mask != 0)
+    measure = OPERATORS.get(type(physics), generic.measure)
+    return measure(y, physics, sigma, generator, precision)
+
+
 def is_cartesian(physics: LinearPhysics) -> bool:
     """Whether a physics is Cartesian MRI. deepinv's non-Cartesian MRI inherits from its Cartesian one."""
     return isinstance(physics, _CARTESIAN) and not isinstance(physics, _NON_CARTESIAN)
@@ -92,13 +145,13 @@ def image_size(physics: LinearPhysics) -> tuple[int, ...] | None:
     """The size of an MRI physics' images."""
     if isinstance(physics, _NON_CARTESIAN):
         return tuple(physics.img_size[-2:])
-    if is_cartesian(physics):
+    if is_cartesian(physics) or dynamic.is_series(physics):
         return tuple(getattr(physics, "coil_maps", physics.mask).shape[-2:])
     return None
 
 
 def _on_grid(y: Tensor, physics: LinearPhysics) -> bool:
-    """Whether ``y`` is laid out as for the stock physics. SequentialMRI, for one, adds an axis of time."""
+    """Whether ``y`` is laid out as for the stock physics. A subclass may add an axis of time."""
     return (
         is_cartesian(physics)
         and y.ndim == 4 + hasattr(physics, "coil_maps")

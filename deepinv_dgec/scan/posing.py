@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from deepinv.physics import GaussianNoise, LinearPhysics
+from deepinv.physics import DynamicMRI, GaussianNoise, LinearPhysics
 from torch import Tensor
 
+from deepinv_dgec.physics.dynamic import DynamicMultiCoilMRI
 from deepinv_dgec.physics.espirit import orthonormalize
 from deepinv_dgec.physics.nufft import Trajectory
 from deepinv_dgec.physics.simulation import plainest_physics
@@ -60,18 +61,6 @@ class Coiled:
             2 * self.sigma**2 * weights.float().square().sum() / self.maps[0, 0].numel()
         )
 
-    def resolved(self) -> Coiled:
-        """Without zero padding. Extrapolating into that costs time and quality, and invents detail."""
-        traced = self.trajectory and self.trajectory.resolved()
-        size = traced.size if traced else resolved_size(self.mask)
-        if size == self.maps.shape[2:]:
-            return self
-        maps = orthonormalize(resample(self.maps, size))
-        if traced:
-            return replace(self, maps=maps, trajectory=traced)
-        kspace, mask = (resize_kspace(x, size) for x in (self.kspace, self.mask))
-        return Coiled(kspace, mask, maps, self.sigma)
-
     def whitened(self, calibration: Calibration) -> Coiled:
         """In few coils with white noise. The image stays the same."""
         kspace, maps = (
@@ -82,6 +71,27 @@ class Coiled:
     def divided(self, scale: float) -> Coiled:
         """The scan of an image that is smaller by ``scale``."""
         return replace(self, kspace=self.kspace * (1 / scale), sigma=self.sigma / scale)
+
+
+def resolved(frames: Sequence[Coiled]) -> list[Coiled]:
+    """Frames with the same maps, without the zero padding that all have. Filling that costs time, and invents detail."""
+    traced = [f.trajectory.resolved().size for f in frames if f.trajectory]
+    if traced:
+        size = tuple(map(max, zip(*traced, strict=True)))
+    else:
+        size = resolved_size(torch.stack([f.mask for f in frames]).any(0))
+    if size == frames[0].maps.shape[2:]:
+        return list(frames)
+    maps = orthonormalize(resample(frames[0].maps, size))
+
+    def resized(frame: Coiled) -> Coiled:
+        if frame.trajectory:
+            trajectory = replace(frame.trajectory, size=size)
+            return replace(frame, maps=maps, trajectory=trajectory)
+        kspace, mask = (resize_kspace(x, size) for x in (frame.kspace, frame.mask))
+        return Coiled(kspace, mask, maps, frame.sigma)
+
+    return [resized(frame) for frame in frames]
 
 
 def pose(slices: Sequence[Coiled]) -> tuple[Tensor, LinearPhysics]:
@@ -102,3 +112,29 @@ def pose(slices: Sequence[Coiled]) -> tuple[Tensor, LinearPhysics]:
     if sets == coils == 1 and (maps == 1).all():
         return y[:, :, 0], plainest_physics(mask, None, noise)
     return y, plainest_physics(mask, maps, noise)
+
+
+def pose_series(series: Sequence[Sequence[Coiled]]) -> tuple[Tensor, LinearPhysics]:
+    """
+    One batch of series of one size and length, with a dynamic physics.
+
+    The frames of a series share their maps and noise level. An empty frame gets those of the others.
+    """
+    shared = [max(frames, key=lambda f: bool(f.kspace.any())) for frames in series]
+    y, static = pose(shared)
+    maps, noise = getattr(static, "coil_maps", None), static.noise_model
+    coils = 1 if maps is None else y.shape[2]
+    kspace = shared[0].kspace.new_zeros(
+        len(series), 1, coils, len(series[0]), *y.shape[-2:]
+    )
+    for row, frames in enumerate(series):
+        for index, frame in enumerate(frames):
+            kspace[row, 0, : len(frame.kspace), index] = frame.kspace
+    y = to_channels(kspace)
+    masks = [torch.stack([f.mask for f in frames]) for frames in series]
+    mask = torch.stack(masks)[:, None].float()
+    if maps is None:
+        return y[:, :, 0], DynamicMRI(mask, noise_model=noise, device=mask.device)
+    points = [f.trajectory.points for frames in series for f in frames if f.trajectory]
+    trajectory = torch.stack(points).unflatten(0, (len(series), -1)) if points else None
+    return y, DynamicMultiCoilMRI(mask, maps, trajectory, noise_model=noise)

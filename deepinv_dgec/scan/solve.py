@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,10 +18,13 @@ from torch import Tensor
 
 from deepinv_dgec.io.fourier import crop
 from deepinv_dgec.optim.dgec import DGEC, evaluating, warn_of_divergence
+from deepinv_dgec.optim.windows import WINDOW, stitched, windows
 from deepinv_dgec.physics.coils import root_sum_of_squares
+from deepinv_dgec.scan.calibration import Calibration
 from deepinv_dgec.scan.finish import combine_sets, finish
 from deepinv_dgec.scan.frames import Frame, in_slice
-from deepinv_dgec.scan.posing import Coiled, pose
+from deepinv_dgec.scan.inputs import Slice
+from deepinv_dgec.scan.posing import Coiled, pose, pose_series, resolved
 from deepinv_dgec.scan.sampling import acquired_range
 from deepinv_dgec.scan.threads import side_by_side
 from deepinv_dgec.tensors import peak, power, to_complex
@@ -44,6 +47,22 @@ class Solved:
     image: Tensor
     error: Tensor
     report: dict[str, Any]
+    #: The maps ``[S,N,H,W]`` of its slice, in the scanner's coils. An empty frame has none.
+    maps: Tensor | None = None
+
+
+#: A result, with the number of its slice.
+_Numbered = tuple[int | None, Solved]
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Frames that are solved at once: a batch, or a window of a series."""
+
+    frames: list[Frame]
+    joint: bool = False
+    #: Whether the next job repeats its last frames.
+    continued: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,8 +72,8 @@ class _Prepared:
     own: Coiled
     white: Coiled
     scale: float
-    #: The grid of its image, before any oversampling is cut off.
-    size: Sequence[int]
+    #: On the grid of its image, before any oversampling is cut off.
+    maps: Tensor
     report: dict[str, Any]
     doubt: str | None
 
@@ -86,52 +105,74 @@ def solve_frames(
     # Only DGEC is known to keep the images of a batch apart, and to allow several threads.
     ours = isinstance(model, DGEC) and model.callback is None
     size = batch_size(first.shape, device) if ours else 1
-    frames = itertools.chain([first], frames)
-    batches = iter(lambda: list(itertools.islice(frames, size)), [])
+    joint = isinstance(model, DGEC)
+    jobs = _jobs(itertools.chain([first], frames), size, joint)
     threads = 1
     if ours and device.type == "cpu":
-        threads = min(
-            CPU_SAMPLES // (size * math.prod(first.shape)), torch.get_num_threads()
-        )
+        held = max(size, min(first.series, WINDOW)) * math.prod(first.shape)
+        threads = min(CPU_SAMPLES // held, torch.get_num_threads())
     # No thread is kept idle for a batch that does not exist.
-    ahead = list(itertools.islice(batches, max(threads, 1)))
+    ahead = list(itertools.islice(jobs, max(threads, 1)))
     solve = partial(
-        _solve_batch, model=model, device=device, refill=refill, error_map=error_map
+        _solve_job, model=model, device=device, refill=refill, error_map=error_map
     )
-    tasks = (partial(solve, batch) for batch in itertools.chain(ahead, batches))
+    tasks = (partial(solve, job) for job in itertools.chain(ahead, jobs))
     diverged = []
     with evaluating(model) if isinstance(model, DGEC) else nullcontext():
-        for batch in side_by_side(tasks, len(ahead)):
-            for frame, solved in batch:
-                if solved.report.get("diverged"):
-                    diverged.append(frame or 0)
-                yield solved
+        for number, solved in stitched(side_by_side(tasks, len(ahead)), _blend):
+            if solved.report.get("diverged"):
+                diverged.append(number or 0)
+            yield solved
     warn_of_divergence(sorted(set(diverged)), "slice")
 
 
+def _jobs(frames: Iterator[Frame], size: int, joint: bool) -> Iterator[_Job]:
+    """Batches of up to ``size`` lone frames, and with ``joint`` the windows of each series."""
+    for length, alike in itertools.groupby(frames, lambda f: f.series if joint else 1):
+        while group := list(itertools.islice(alike, size if length == 1 else length)):
+            if length == 1:
+                yield _Job(group)
+                continue
+            for window in windows(len(group)):
+                yield _Job(group[window], True, window.stop < len(group))
+
+
+def _blend(earlier: _Numbered, later: _Numbered, share: float) -> _Numbered:
+    """A frame between its versions from two windows. A doubt about either holds for the blend."""
+    (number, a), (_, b) = earlier, later
+    report = a.report | {"seconds": a.report["seconds"] + b.report["seconds"]}
+    report |= {key: b.report[key] for key in ("note", "diverged") if b.report.get(key)}
+    image, error = a.image.lerp(b.image, share), a.error.lerp(b.error, share)
+    return number, replace(a, image=image, error=error, report=report)
+
+
 @torch.no_grad()
-def _solve_batch(
-    frames: list[Frame],
-    model: Model,
-    device: torch.device,
-    refill: bool,
-    error_map: bool,
-) -> list[tuple[int | None, Solved]]:
-    """The number of each frame's slice, and its result."""
-    start = time.perf_counter()
-    results, alike = {}, defaultdict(list)
+def _solve_job(
+    job: _Job, model: Model, device: torch.device, refill: bool, error_map: bool
+) -> tuple[list[_Numbered], bool]:
+    """The frames' results, and whether the next job continues their series."""
+    start, frames = time.perf_counter(), job.frames
+    results, loaded = {}, {}
     for row, frame in enumerate(frames):
         with in_slice(frame.number):
-            prepared = _prepare(frame)
-        if prepared is None:
+            scan, calibration = frame.load()
+        if calibration is None:
             zeros = torch.zeros(frame.shape[1:], device=device)
             results[row] = Solved(zeros + 0j, zeros, {"note": "The slice is all zero."})
         else:
-            alike[prepared.white.maps.shape, prepared.white.mask.shape].append(
-                (row, prepared)
-            )
+            loaded[row] = scan, calibration
+    joint = job.joint and len(loaded) > 1
+    alike = defaultdict(list)
+    for rows in [list(loaded)] if joint else [[row] for row in loaded]:
+        scans = [loaded[row][0] for row in rows]
+        with in_slice(frames[rows[0]].number):
+            together = _prepare(scans, loaded[rows[0]][1])
+        for row, p in zip(rows, together, strict=True):
+            alike[p.white.maps.shape, p.white.mask.shape].append((row, p))
     for group in alike.values():
-        outputs = _run(model, *pose([p.white for _, p in group]), error_map)
+        whites = [p.white for _, p in group]
+        posed = pose_series([whites]) if joint else pose(whites)
+        outputs = _run(model, *posed, error_map)
         for (row, prepared), output in zip(group, outputs, strict=True):
             results[row] = _finish(prepared, *output, refill)
     seconds = {"seconds": (time.perf_counter() - start) / len(frames)}
@@ -142,20 +183,34 @@ def _solve_batch(
                 crop(results[row].image, frame.image_size),
                 crop(results[row].error, frame.image_size),
                 frame.labels | results[row].report | seconds,
+                None if (m := results[row].maps) is None else crop(m, frame.image_size),
             ),
         )
         for row, frame in enumerate(frames)
+    ], job.continued
+
+
+def _prepare(scans: list[Slice], calibration: Calibration) -> list[_Prepared]:
+    """A lone frame or those of a series, on one grid and in one unit."""
+    owns = [Coiled.of(scan, calibration) for scan in scans]
+    owns = owns if calibration.report["coil_maps"] == "given" else resolved(owns)
+    whites = [own.whitened(calibration) for own in owns]
+    scale = max(_brightest(white.zero_filled()) for white in whites)
+    scale /= _brightest(whites[0].maps[0])
+    return [
+        _Prepared(
+            own.divided(scale),
+            replace(white, maps=whites[0].maps).divided(scale),
+            scale,
+            calibration.maps,
+            _sampling(scan) | calibration.report,
+            calibration.doubt,
+        )
+        for scan, own, white in zip(scans, owns, whites, strict=True)
     ]
 
 
-def _prepare(frame: Frame) -> _Prepared | None:
-    scan, calibration = frame.load()
-    if calibration is None:
-        return None
-    own = Coiled.of(scan, calibration)
-    own = own if calibration.report["coil_maps"] == "given" else own.resolved()
-    white = own.whitened(calibration)
-    scale = _brightest(white.zero_filled()) / _brightest(white.maps[0])
+def _sampling(scan: Slice) -> dict[str, Any]:
     report: dict[str, Any] = {"spikes": scan.spikes}
     if scan.trajectory is None:
         report["acceleration"] = scan.mask.numel() / int(scan.mask.sum())
@@ -163,15 +218,7 @@ def _prepare(frame: Frame) -> _Prepared | None:
     else:
         # A trajectory is complete once it fills the inscribed disc.
         report["acceleration"] = max(math.pi / 4 / scan.trajectory.coverage, 1)
-    size = calibration.maps.shape[2:]
-    return _Prepared(
-        own.divided(scale),
-        white.divided(scale),
-        scale,
-        size,
-        report | calibration.report,
-        calibration.doubt,
-    )
+    return report
 
 
 def _brightest(coils: Tensor) -> float:
@@ -183,11 +230,15 @@ def _brightest(coils: Tensor) -> float:
 def _run(
     model: Model, y: Tensor, physics: LinearPhysics, error_map: bool
 ) -> Iterable[tuple[Tensor, Tensor, dict[str, Any]]]:
-    """For each image of a batch, its complex sets ``[S,H,W]``, their error ``[H,W]`` and the model's notes."""
+    """For each image of a batch or of one series, its complex sets ``[S,H,W]``, their error ``[H,W]`` and the model's notes."""
     notes: list[dict[str, Any]]
     if isinstance(model, DGEC):
         result = model.solve(y, physics, error_map=error_map, warn=False)
-        x, error = result.image, root_sum_of_squares(result.error)
+        x, error, rows = result.image, result.error, list(range(len(y)))
+        if x.ndim == 5:
+            x, error = x[0].transpose(0, 1), error[0].transpose(0, 1)
+            rows *= len(x)
+        error = root_sum_of_squares(error)
         notes = [
             {
                 "iterations": result.iterations[row],
@@ -195,7 +246,7 @@ def _run(
                 "note": result.notes[row],
                 "error_calibrated": result.calibrated,
             }
-            for row in range(len(y))
+            for row in rows
         ]
     else:
         x, expected = model(y, physics), physics.A_adjoint(y).shape
@@ -220,9 +271,13 @@ def _finish(
     if prepared.report["coil_maps"] == "given":
         image = combine_sets(images)
     else:
-        image, error = finish(prepared.own, images, error, prepared.size, refill)
+        size = prepared.maps.shape[2:]
+        image, error = finish(prepared.own, images, error, size, refill)
     if prepared.doubt:
         error, notes = error * math.nan, notes | {"note": prepared.doubt}
     return Solved(
-        image * prepared.scale, error * prepared.scale, prepared.report | notes
+        image * prepared.scale,
+        error * prepared.scale,
+        prepared.report | notes,
+        prepared.maps,
     )
