@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -29,6 +30,7 @@ from deepinv_dgec.optim.settings import (
     check_positive,
     merged_params,
 )
+from deepinv_dgec.optim.volume import solve_volumes
 from deepinv_dgec.optim.watch import DGECState, observe
 from deepinv_dgec.optim.windows import WINDOW, stitched, windows
 from deepinv_dgec.physics.dynamic import excerpt, is_series
@@ -261,8 +263,8 @@ class DGEC(BaseOptim):
         Reconstruct a batch.
 
         :param torch.Tensor y: the measurements.
-        :param deepinv.physics.LinearPhysics physics: any linear physics on 2-D images, or that of
-            a :doc:`series </series>`.
+        :param deepinv.physics.LinearPhysics physics: any linear physics on 2-D images, that of a
+            :doc:`series </series>`, or MRI with ``three_d=True`` that has a :doc:`fully sampled axis </volumes>`.
         :param init: a first guess, as :meth:`deepinv.optim.BaseOptim.forward` takes it.
         :param torch.Tensor x_gt: the truth, for the metrics.
         :param bool compute_metrics: also return each iteration's metrics: deepinv's, and the ``alpha_linear``,
@@ -270,10 +272,10 @@ class DGEC(BaseOptim):
         :return: the images, ``[B,2,H,W]`` or ``[B,2,T,H,W]``, or their coefficients if ``physics`` is a
             :class:`~deepinv_dgec.WaveletMRI`.
         """
-        if _is_long(y, physics):
+        if _is_long(y, physics) or getattr(physics, "three_d", False):
             if compute_metrics:
                 raise ValueError(
-                    f"A series of over {WINDOW} frames runs in windows, and has no metrics. Pass a part of it."
+                    f"Volumes and series of over {WINDOW} frames run in parts, so compute_metrics does not take them."
                 )
             return self.solve(y, physics, init, error_map=False).image
         X, metrics = self._iterate(
@@ -297,12 +299,15 @@ class DGEC(BaseOptim):
         :param bool error_map: ``False`` saves the time of that prediction, and leaves it NaN.
         :param bool warn: ``False`` only lists the images that diverged.
         """
-        if _is_long(y, physics):
+        if volume := getattr(physics, "three_d", False):
+            solve = partial(self.solve, error_map=error_map, warn=False)
+            result = solve_volumes(solve, y, physics, init, self.sigma)
+        elif _is_long(y, physics):
             result = self._solve_windows(y, physics, init, error_map)
         else:
             result = self._solve(y, physics, init, error_map)
         if warn:
-            warn_of_divergence(result.diverged)
+            warn_of_divergence(result.diverged, "volume" if volume else "image")
         return result
 
     def _solve_windows(

@@ -56,7 +56,7 @@ class WaveletMRI(LinearPhysics):
             )
         if getattr(physics, "three_d", False):
             raise ValueError(
-                "3-D physics is not supported. Transform along the readout and reconstruct 2-D slices."
+                "The wavelets are 2-D, so they cannot wrap a 3-D physics. Pass that to DGEC as it is."
             )
         super().__init__()
         del self.noise_model
