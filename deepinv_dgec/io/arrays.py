@@ -44,8 +44,10 @@ class Layout:
     read_calibration: Callable[[int], np.ndarray] | None = None
 
 
-def find_kspace(arrays: Mapping[str, StoredArray], variable: str | None) -> str:
-    """The name of the array that holds k-space."""
+def find_kspace(
+    arrays: Mapping[str, StoredArray], variable: str | None, traced: bool = False
+) -> str:
+    """The name of the array that holds k-space, which may be a flat list if it is ``traced``."""
     if variable is not None and set(arrays) != {""}:
         if name := find_name(arrays, variable):
             return name
@@ -54,7 +56,9 @@ def find_kspace(arrays: Mapping[str, StoredArray], variable: str | None) -> str:
         )
     least = {name: 3 if name == "kspace" else 8 for name in arrays}
     large = {
-        n: a for n, a in arrays.items() if sum(d >= least[n] for d in a.shape) >= 2
+        n: a
+        for n, a in arrays.items()
+        if sum(d >= least[n] for d in a.shape) >= 2 - traced
     }
     if not large:
         raise ValueError(
@@ -80,7 +84,22 @@ def to_scan(
     check_size(array.shape, MAX_SCAN, "an array")
     given = layout.axes or guess_axes(array)
     axes = check_axes(given, array)
-    # A volume is read by partition, and cut along its readout further down.
+    shape, echoes, read = by_slice(array, axes, layout)
+    scan = RawScan(format, shape, read, read_calibration=layout.read_calibration)
+    scan.split_frames(echoes)
+    if layout.axes is None:
+        scan.notes.append(f"took {array} as {option('axes', given)}")
+    to_centred_kspace(scan, layout.domain, "z" in axes, layout.published)
+    if layout.axes is None:
+        check_coils(scan.read(shape[0] // 2)[0], given, array)
+    return split_readout(scan, stack) if "z" in axes else scan
+
+
+def by_slice(
+    array: StoredArray, axes: str, layout: Layout
+) -> tuple[tuple[int, ...], int, Callable[[int], np.ndarray]]:
+    """A scan's shape, its number of echoes and its reader, given one letter per axis."""
+    # A volume is read by partition, and cut into slices later.
     outer = "z" if "z" in axes else "s"
     apart = option("axes", axes.replace("_", "").replace("a", "t"))
 
@@ -106,14 +125,7 @@ def to_scan(
             ]
         )
 
-    scan = RawScan(format, shape, read, read_calibration=layout.read_calibration)
-    scan.split_frames(math.prod(lengths("e")))
-    if layout.axes is None:
-        scan.notes.append(f"took {array} as {option('axes', given)}")
-    to_centred_kspace(scan, layout.domain, outer == "z", layout.published)
-    if layout.axes is None:
-        check_coils(scan.read(shape[0] // 2)[0], given, array)
-    return split_readout(scan, stack) if outer == "z" else scan
+    return shape, math.prod(lengths("e")), read
 
 
 def _arrange(part: np.ndarray, axes: str, shape: tuple[int, ...]) -> np.ndarray:

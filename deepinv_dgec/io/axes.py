@@ -23,13 +23,16 @@ _LEGEND = (
     "r: real and imaginary"
 )
 #: Most entries of an axis that is taken for coils without being told.
-_MOST_COILS = 128
+MOST_COILS = 128
 #: The side of the centre of k-space by which coils are told from slices.
 _PROBE = 48
 
 
-def check_axes(axes: str, array: StoredArray) -> str:
-    """Validate the letters, and return one per axis, with ``_`` for those left out."""
+def check_axes(axes: str, array: StoredArray, traced: bool = False) -> str:
+    """Validate the letters, and return one per axis, with ``_`` for those left out.
+
+    Along a trajectory, a single shot or a flat list needs only one of x and y.
+    """
     letters, named = [a for a in axes.lower() if a not in ", "], option("axes", axes)
     if len(letters) == sum(n > 1 for n in array.shape):
         given = iter(letters)
@@ -41,8 +44,7 @@ def check_axes(axes: str, array: StoredArray) -> str:
     letters = [a if n > 1 else "_" for a, n in zip(letters, array.shape, strict=True)]
     count = Counter(letters)
     if (
-        count["x"] != 1
-        or count["y"] != 1
+        sorted((count["x"], count["y"])) not in ([1, 1], [not traced, 1])
         or count["z"] > 1
         or (count["z"] and count["s"])
     ):
@@ -77,7 +79,7 @@ def guess_axes(array: StoredArray) -> str:
             spelling
             for space in spaces
             for part in parts
-            for spelling in _spellings(
+            for spelling in spellings(
                 long, part | dict(zip(space, "xyz", strict=False))
             )
         ]
@@ -108,8 +110,6 @@ def check_coils(kspace: np.ndarray, axes: str, array: StoredArray) -> None:
     if len(coils) < 2:
         return
     sampled = coils != 0
-    coils = coils / np.abs(coils).max(axis=(1, 2), keepdims=True)
-    coils /= np.linalg.norm(coils, axis=(1, 2), keepdims=True)
     # The margin is for integer data, where some samples are truly zero.
     if sampled[:, sampled.any(axis=0)].mean() < 0.8:
         why = f"is not sampled alike along its axis of {len(kspace)}, so that cannot be coils"
@@ -119,10 +119,16 @@ def check_coils(kspace: np.ndarray, axes: str, array: StoredArray) -> None:
             letters += "a"
         readings = [axes.replace("c", letter) for letter in letters]
         raise unclear(array, why, readings + _as_partitions(array, axes))
-    # Frames and thin slices are much alike, in phase too. So are a body coil's two channels.
-    alike = len(coils) > 2 and np.linalg.norm(coils.mean(axis=0)) > 0.97
-    if alike or len(coils) > _MOST_COILS or not _show_one_object(kspace):
+    if are_alike(coils) or len(coils) > MOST_COILS or not _show_one_object(kspace):
         raise unclear_coils(array, axes)
+
+
+def are_alike(channels: np.ndarray) -> bool:
+    """Whether non-zero ``[n, H, W]`` are as alike, in phase too, as frames and thin slices are."""
+    channels = channels / np.abs(channels).max(axis=(1, 2), keepdims=True)
+    channels /= np.linalg.norm(channels, axis=(1, 2), keepdims=True)
+    # So are a body coil's two channels.
+    return bool(len(channels) > 2 and np.linalg.norm(channels.mean(axis=0)) > 0.97)
 
 
 def _show_one_object(kspace: np.ndarray) -> bool:
@@ -165,7 +171,7 @@ def unclear_coils(array: StoredArray, axes: str) -> ValueError:
     known = {axis: letter for axis, letter in enumerate(axes) if letter in "xyr"}
     why = "may hold slices or frames where coils usually are"
     return unclear(
-        array, why, _spellings(range(len(axes)), known) + _as_partitions(array, axes)
+        array, why, spellings(range(len(axes)), known) + _as_partitions(array, axes)
     )
 
 
@@ -179,7 +185,7 @@ def _as_partitions(array: StoredArray, axes: str) -> list[str]:
     return [
         spelling
         for space in _volumes(array, sorted(map(axes.index, "cxy")))
-        for spelling in _spellings(
+        for spelling in spellings(
             range(len(axes)), parts | dict(zip(space, "xyz", strict=True))
         )
     ]
@@ -205,7 +211,7 @@ def unclear(array: StoredArray, why: str, candidates: Iterable[str]) -> ValueErr
     return ValueError(f"its array of {array} {why}; pass {options} ({_LEGEND})")
 
 
-def _spellings(axes: Sequence[int], known: dict[int, str]) -> list[str]:
+def spellings(axes: Sequence[int], known: dict[int, str]) -> list[str]:
     """Every way to name the other axes as coils, slices and frames."""
     others = [axis for axis in axes if axis not in known]
     pool = ("ct" if "z" in known.values() else "cst").ljust(len(others), "t")

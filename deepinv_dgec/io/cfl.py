@@ -68,14 +68,18 @@ def arrays(path: Path, stack: ExitStack) -> dict[str, StoredArray]:
     return {"": StoredArray(tuple(shape), True, read)}
 
 
-def axes(shape: Sequence[int]) -> str:
-    """The letters of the dimensions longer than 1, by BART's convention."""
+def axes(shape: Sequence[int], traced: bool = False) -> str:
+    """The letters of the dimensions longer than 1, by BART's convention. ``traced`` k-space may be one shot."""
     spatial = [d for d in range(3) if shape[d] > 1]
     others = [d for d in range(3, len(shape)) if shape[d] > 1]
-    if len(spatial) < 2 or not set(others) <= set(_LETTERS):
+    if len(spatial) not in ((1, 2) if traced else (2, 3)) or not set(others) <= set(
+        _LETTERS
+    ):
         raise ValueError(
-            f"dimensions {list(shape)} are not those of 2-D or 3-D k-space in BART; "
+            f"dimensions {list(shape)} are not those of {'non-' * traced}Cartesian k-space in BART; "
             f"if they are in another order, give it with {option('axes')}"
+            + f", and if it is non-Cartesian, give {option('trajectory')}"
+            * (not traced)
         )
     return "xyz"[: len(spatial)] + "".join(_LETTERS[d] for d in others)
 

@@ -8,6 +8,7 @@ from deepinv_dgec.io.encoding import Encoding, unsupported
 from deepinv_dgec.io.errors import doubt
 from deepinv_dgec.io.fourier import crop, to_image
 from deepinv_dgec.io.table import COUNTERS, labels
+from deepinv_dgec.wording import option
 
 
 def check_counters(rows: np.ndarray, encoding: Encoding, force: bool) -> None:
@@ -19,6 +20,21 @@ def check_counters(rows: np.ndarray, encoding: Encoding, force: bool) -> None:
                 "the limit is wrong and they are image data",
                 force,
             )
+    check_slices(rows, encoding, force)
+    image = labels(rows, [*COUNTERS, "average"])
+    lines = np.unique(rows["line"][image == 0])
+    packed = np.ptp(lines) + 1 == len(lines) < 0.9 * encoding.matrix[1]
+    if encoding.acceleration > 1 and packed and not np.ptp(rows["partition"]):
+        doubt(
+            f"its header states an acceleration of {encoding.acceleration} and its "
+            f"{len(lines)} line numbers have no gaps, so they may only count readouts",
+            "no line was skipped",
+            force,
+        )
+
+
+def check_slices(rows: np.ndarray, encoding: Encoding, force: bool) -> None:
+    """Refuse a scan with fewer slices than its header states."""
     slices, volume = len(np.unique(rows["slice"])), bool(np.ptp(rows["partition"]))
     # Some writers state the partitions of a volume as its slices.
     if slices < encoding.slices and not (
@@ -30,16 +46,6 @@ def check_counters(rows: np.ndarray, encoding: Encoding, force: bool) -> None:
             "they were cut from a larger scan",
             force,
         )
-    image = labels(rows, [*COUNTERS, "average"])
-    lines = np.unique(rows["line"][image == 0])
-    packed = np.ptp(lines) + 1 == len(lines) < 0.9 * encoding.matrix[1]
-    if encoding.acceleration > 1 and packed and not volume:
-        doubt(
-            f"its header states an acceleration of {encoding.acceleration} and its "
-            f"{len(lines)} line numbers have no gaps, so they may only count readouts",
-            "no line was skipped",
-            force,
-        )
 
 
 def check_labelled(rows: np.ndarray, force: bool) -> None:
@@ -47,7 +53,7 @@ def check_labelled(rows: np.ndarray, force: bool) -> None:
     if (np.diff(rows["line"][np.argsort(rows["id"])]) == 1).all():
         doubt(
             "this Pulseq scan has a dummy protocol, and its line counter only counts "
-            "readouts, so their places in k-space are unknown",
+            f"readouts, so their places in k-space are unknown without {option('trajectory')}",
             "it is one Cartesian image whose lines were acquired in order",
             force,
         )
@@ -113,7 +119,7 @@ def check_encoded(kspace: np.ndarray, force: bool) -> None:
     if alike and samples.max() > 100 * np.median(samples[samples > 0]):
         doubt(
             "all of its lines are as bright as the centre of k-space, as radial spokes "
-            "are, which are not supported",
+            f"are, which need {option('trajectory')}",
             "it is Cartesian, with a very thin object",
             force,
         )

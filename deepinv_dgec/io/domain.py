@@ -82,8 +82,9 @@ def guess_domain(probe: np.ndarray, presumed: bool = False) -> str:
     if found is None:
         likely = "corner" if len(shifted) == 2 else "kspace"
         raise ValueError(
-            "its array is not clearly Cartesian k-space or coil images, and radial or spiral "
-            "data is not supported, nor data transformed along one axis only; check "
+            "its array is not clearly Cartesian k-space or coil images, and data transformed "
+            "along one axis only is not supported; give radial or spiral data a "
+            f"{option('trajectory')}, check "
             f"{option('axes')}, or say what it is with "
             f"{option('domain', likely)} or {option('domain', 'image')}"
         )

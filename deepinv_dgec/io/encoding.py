@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from deepinv_dgec.io.errors import parsing
+from deepinv_dgec.wording import option
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Encoding:
     :param dict parameters: ISMRMRD's user parameters, in lower case.
     :param list other_fovs: the encoded fields of view of any further encodings.
     :param bool dummy: the header does not describe the scan, as with Pulseq.
+    :param str trajectory: its kind, in lower case.
     """
 
     matrix: np.ndarray
@@ -44,6 +46,15 @@ class Encoding:
     parameters: dict[str, str] = field(default_factory=dict, repr=False)
     other_fovs: list[np.ndarray] = field(default_factory=list)
     dummy: bool = False
+    trajectory: str = "cartesian"
+
+    def check_cartesian(self) -> None:
+        """Refuse a scan that needs a trajectory, for a reader that has none."""
+        if self.trajectory != "cartesian":
+            raise ValueError(
+                f"this scan is non-Cartesian ({self.trajectory}), and holds no trajectory; "
+                f"give one with {option('trajectory')}"
+            )
 
     @property
     def from_ge(self) -> bool:
@@ -98,14 +109,8 @@ class Encoding:
         )
 
 
-def parse_header(xml: bytes | str, has_trajectory: bool = False) -> Encoding:
-    r"""
-    Read the first encoding of an ISMRMRD header, and refuse what is not Cartesian.
-
-    :param xml: the header.
-    :param bool has_trajectory: the readouts have coordinates, so that a trajectory called
-        "other" can be judged by those.
-    """
+def parse_header(xml: bytes | str) -> Encoding:
+    """Read the first encoding of an ISMRMRD header, and refuse what is not supported."""
     with parsing("an ISMRMRD header"):
         root = ElementTree.fromstring(xml)
 
@@ -152,15 +157,13 @@ def parse_header(xml: bytes | str, has_trajectory: bool = False) -> Encoding:
                 for entry in root.findall("{*}userParameters/*")
             },
             other_fovs=[sizes("encodedSpace/fieldOfView_mm", "0", e) for e in others],
+            trajectory=text("trajectory", first) or "cartesian",
         )
         bands = number("parallelImaging/multiband/multiband_factor") or 1
     unset = encoding.recon_matrix < 1
     encoding.recon_matrix[unset] = encoding.matrix[unset]
-    trajectory = text("trajectory", first) or "cartesian"
-    if trajectory != "cartesian" and not (trajectory == "other" and has_trajectory):
-        raise unsupported(
-            "EPI" if trajectory == "epi" else f"non-Cartesian ({trajectory})"
-        )
+    if encoding.trajectory == "epi":
+        raise unsupported("EPI")
     if bands > 1:
         raise unsupported("simultaneous multi-slice")
     return encoding

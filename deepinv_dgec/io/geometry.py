@@ -32,6 +32,13 @@ class Geometry:
         gaps = np.unique(np.abs(np.diff(slices)))
         return Geometry(self.voxel * [1, 1, gaps[0] if len(gaps) == 1 else 1])
 
+    def across(self, axis: int, count: int) -> np.ndarray | None:
+        """The centres of the slices that a slab is cut into along an axis, if it is oriented."""
+        if self.directions is None or self.centres is None:
+            return None
+        along = (np.arange(count) - count // 2) * self.voxel[axis]
+        return self.centres + np.outer(along, self.directions[axis])
+
     def affine(self, size: Sequence[int]) -> np.ndarray | None:
         r"""
         The matrix from ``(row, column, slice, 1)`` to NIfTI's right, anterior, superior.

@@ -49,7 +49,7 @@ def open_maps(
     :param RawScan scan: the scan that they are for.
     :return: a function from a slice's index to its maps ``[1, sets, coils, H, W]``.
     """
-    slices, _, coils, *size = scan.shape
+    (slices, _, coils), size = scan.shape[:3], scan.grid
     name = option("coil_maps")
     with ExitStack() as stack:
         maps = _open(path, "coil_maps", _MAPS, scan, [cfl.SETS], stack)
@@ -80,7 +80,9 @@ def _open(
         return array
     long = {d for d, n in enumerate(array.shape) if n > 1}
     across, rows, columns = scan.bart_dims
-    if 2 in long and 2 not in scan.bart_dims:
+    if scan.read_trajectory and keyword == "mask":  # Like k-space: samples, then shots.
+        across, rows, columns = 13, 2, 1
+    elif 2 in long and 2 not in scan.bart_dims:
         rows, columns = 1, 2
     dims = (
         across,

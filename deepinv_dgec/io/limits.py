@@ -15,16 +15,18 @@ MAX_SCAN = 2**35
 MAX_READOUTS = 2**23
 
 
-def check_size(shape: Sequence[int], limit: int, what: str) -> None:
-    """Refuse a ``shape`` that is empty, or past ``limit`` or :data:`MAX_AXIS`."""
+def check_size(
+    shape: Sequence[int], limit: int, what: str, longest: int = MAX_AXIS
+) -> None:
+    """Refuse a ``shape`` that is empty, or past ``limit`` in all or ``longest`` along an axis."""
     shape = [int(n) for n in shape]
     size = "x".join(map(str, shape))
     if min(shape, default=1) < 1:
         raise ValueError(f"{what} is empty ({size}); export the file again")
-    if math.prod(shape) > limit or max(shape, default=1) > MAX_AXIS:
+    if math.prod(shape) > limit or max(shape, default=1) > longest:
         raise ValueError(
             f"{what} of {size} is past the limit of {limit:,} samples and "
-            f"{MAX_AXIS:,} along an axis; check the file's header, or split the file"
+            f"{longest:,} along an axis; check the file's header, or split the file"
         )
 
 

@@ -9,9 +9,12 @@ import h5py
 import ismrmrd
 import numpy as np
 
-from deepinv_dgec.io.encoding import Encoding, parse_header, unsupported
+from deepinv_dgec.io.encoding import Encoding, parse_header
 from deepinv_dgec.io.errors import doubt, parsing
 from deepinv_dgec.io.limits import MAX_READOUTS, check_total
+from deepinv_dgec.io.noncartesian.counters import Points
+from deepinv_dgec.io.noncartesian.shots import sort_shots
+from deepinv_dgec.io.noncartesian.units import Tracing
 from deepinv_dgec.io.raw import RawScan
 from deepinv_dgec.io.readouts import sort_readouts
 from deepinv_dgec.io.table import (
@@ -55,7 +58,7 @@ def groups(file: h5py.File) -> dict[str, h5py.Group]:
     }
 
 
-def read(group: h5py.Group, force: bool, stack: ExitStack) -> RawScan:
+def read(group: h5py.Group, tracing: Tracing, force: bool, stack: ExitStack) -> RawScan:
     """Open an ISMRMRD data set."""
     data = group["data"]
     check_total(data.size, MAX_READOUTS, "readouts")
@@ -68,9 +71,7 @@ def read(group: h5py.Group, force: bool, stack: ExitStack) -> RawScan:
         table = _table(heads)
     image = table[(table["kind"] == IMAGE) & (table["encoding"] == 0)]
     traced = image[heads["trajectory_dimensions"][image["id"]] > 0]
-    encoding = parse_header(xml, has_trajectory=bool(len(traced)))
-    if len(traced) and not _on_a_grid(traced, data):
-        raise unsupported("non-Cartesian (its stored trajectory is no grid)")
+    encoding = parse_header(xml)
     if encoding.parameters.get("pilottone") == "1":
         table["start"] = np.maximum(table["start"], 3)
         table["stop"] = np.minimum(table["stop"], heads["number_of_samples"] - 1)
@@ -83,6 +84,19 @@ def read(group: h5py.Group, force: bool, stack: ExitStack) -> RawScan:
             values = data[index]["data"].view(np.complex64).reshape(shape)
         return -values if negated[index] else values
 
+    def points(index: int) -> np.ndarray:
+        with parsing(_KIND):
+            return data[index]["traj"].reshape(heads[index]["number_of_samples"], -1)
+
+    if tracing.trajectory is not None or (
+        len(traced) and not _on_a_grid(traced, points)
+    ):
+        encoding = _find_partitions(table, samples, encoding, force)
+        return sort_shots(
+            "ISMRMRD", table, samples, points, encoding, tracing, force, stack
+        )
+    if len(traced) and encoding.trajectory == "other":
+        encoding.trajectory = "cartesian"
     if encoding.from_ge and (last := encoding.last[0]):
         # Its fast spin echoes end with reference echoes, numbered as further lines.
         table["kind"][(table["kind"] == IMAGE) & (table["line"] > last)] = OTHER
@@ -133,20 +147,19 @@ def _table(heads: np.ndarray) -> np.ndarray:
     return table
 
 
-def _on_a_grid(rows: np.ndarray, data: h5py.Dataset) -> bool:
+def _on_a_grid(rows: np.ndarray, points: Points) -> bool:
     """Whether stored coordinates follow linearly from the sample, line and partition numbers."""
     numbers, coordinates = [], []
     for row in rows[np.unique(np.linspace(0, len(rows) - 1, 64).astype(int))]:
-        with parsing(_KIND):
-            record = data[row["id"]]
-            points = record["traj"].reshape(record["head"]["number_of_samples"], -1)
         kept = np.arange(row["start"], row["stop"])
         along = (kept - row["centre"]) * (-1 if row["reversed"] else 1)
         terms = np.broadcast_arrays(
             along, row["line"], row["partition"], row["reversed"], 1.0
         )
         numbers.append(np.stack(terms, axis=1))
-        coordinates.append(points[kept, :2])  # A third column may hold weights.
+        coordinates.append(
+            points(row["id"])[kept, :2]
+        )  # A third column may hold weights.
     grid, stored = np.concatenate(numbers), np.concatenate(coordinates)
     misfit = np.abs(grid @ np.linalg.lstsq(grid, stored, rcond=None)[0] - stored)
     return bool(misfit.max() <= 1e-3 * np.abs(stored).max())

@@ -14,6 +14,7 @@ Measurement = dict[str, Any]
 
 #: ``ucRefScanMode``. In the interleaved modes, the readouts show which lines are the image's.
 _CALIBRATION = {2: "embedded", 4: "separate", 8: "separate"}
+_TRAJECTORIES = {0: "cartesian", 1: "cartesian", 2: "radial", 4: "spiral"}
 _NOISE_DWELL = {"adjcoilsens": 5.0, "adjquietcoilsens": 4.0}
 # An empty pair of braces stands for zero.
 _VALUE = r"\{\s*(?:<Precision>\s*\d+\s+)?([-+.\deE]*)\s*\}\s*"
@@ -41,10 +42,9 @@ def _is_pulseq(measurement: Measurement) -> bool:
 
 
 def check_supported(measurement: Measurement) -> None:
-    """Refuse what is not a plain Cartesian scan."""
+    """Refuse the kinds of scan that would come out wrong."""
     for path, kind in (
         ("sFastImaging.lEPIFactor", "EPI"),
-        ("sKSpace.ucTrajectory", "non-Cartesian"),
         ("sSliceAcceleration.lMultiBandFactor", "simultaneous multi-slice"),
     ):
         if _setting(measurement, path, 1) > 1:
@@ -79,6 +79,9 @@ def encoding(measurement: Measurement, head: Any) -> Encoding:
         calibration=_CALIBRATION.get(_setting(measurement, "sPat.ucRefScanMode", 0)),
         vendor="siemens",
         dummy=_is_pulseq(measurement),
+        trajectory=_TRAJECTORIES.get(
+            _setting(measurement, "sKSpace.ucTrajectory", 1), "other"
+        ),
     )
 
 

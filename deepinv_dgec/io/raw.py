@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from deepinv_dgec.io.geometry import Geometry
-from deepinv_dgec.io.limits import MAX_LOADED, MAX_SCAN, check_size
+from deepinv_dgec.io.limits import MAX_AXIS, MAX_LOADED, MAX_SCAN, check_size
 from deepinv_dgec.layout import MAX_SLICE
 
 
@@ -57,9 +57,17 @@ class RawScan:
     volume: bool = False
 
     def __post_init__(self) -> None:
-        check_size(self.shape[2:], MAX_SLICE, "a slice")
-        check_size(self.shape[1:], MAX_LOADED, "a slice with its frames")
-        check_size(self.shape, MAX_SCAN, "a scan")
+        # A flat list of samples is one long shot.
+        longest = MAX_SLICE if self.read_trajectory else MAX_AXIS
+        check_size(self.shape[2:], MAX_SLICE, "a slice", longest)
+        check_size(self.shape[1:], MAX_LOADED, "a slice with its frames", longest)
+        check_size(self.shape, MAX_SCAN, "a scan", longest)
+        check_size((*self.shape[:3], *self.grid), MAX_SCAN, "a scan")
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The ``(H, W)`` of its coil maps, with any oversampling."""
+        return (self.read_trajectory and self.image_size) or self.shape[-2:]
 
     def split_frames(self, echoes: int) -> None:
         """Label the frames as this many echoes, each with its time frames."""
@@ -80,5 +88,8 @@ class RawScan:
             if n > 1 or noun != "frame"
         ]
         source = self.format + f" '{self.variable}'" * bool(self.variable)
-        size = f"{source}, {', '.join(parts)}, {height}x{width}"
+        size = "x".join(map(str, self.grid))
+        if self.read_trajectory:
+            size = f"{height} shot{'s' * (height > 1)} of {width} samples for {size}"
+        size = f"{source}, {', '.join(parts)}, {size}"
         return "; ".join([size, *self.notes])

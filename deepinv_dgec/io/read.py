@@ -16,6 +16,9 @@ from deepinv_dgec.io.arrays import Layout, find_kspace, to_scan
 from deepinv_dgec.io.axes import check_partitions, guess_axes, unclear_coils
 from deepinv_dgec.io.encoding import Encoding, parse_header
 from deepinv_dgec.io.folders import extension
+from deepinv_dgec.io.noncartesian import beside
+from deepinv_dgec.io.noncartesian.arrays import to_traced_scan
+from deepinv_dgec.io.noncartesian.units import Tracing
 from deepinv_dgec.io.raw import RawScan
 from deepinv_dgec.io.stored import (
     StoredArray,
@@ -47,6 +50,9 @@ def open_scan(
     axes: str | None = None,
     domain: str | None = None,
     force: bool = False,
+    trajectory: str | os.PathLike[str] | np.ndarray | None = None,
+    trajectory_units: str | None = None,
+    shape: Sequence[int] | None = None,
 ) -> Iterator[RawScan]:
     r"""
     Open raw k-space for reading, one slice at a time.
@@ -61,10 +67,24 @@ def open_scan(
     :param str domain: what an array holds: ``"kspace"``, ``"corner"``, ``"alternating"``
         or ``"image"``.
     :param bool force: overrule a refusal where an honest file could look the same.
+    :param trajectory: for a non-Cartesian scan whose file holds none, an array, a file or ``file:array``.
+    :param str trajectory_units: ``"fov"`` or ``"pixel"`` for cycles per field of view or per pixel, or
+        ``"radians"``. By default, the only ones in which the trajectory reaches the edge of k-space.
+    :param tuple shape: the ``(H, W)`` of a non-Cartesian scan's image. By default the file's, or else what the
+        trajectory resolves.
     """
     file, named = split_path(path)
+    layout = Layout(variable or named, axes, domain, force)
     with ExitStack() as stack:
-        yield _open(file, Layout(variable or named, axes, domain, force), stack)
+        points, own = _trajectory(trajectory, file)
+        tracing = Tracing(points, trajectory_units, shape)
+        scan = _open(file, layout, tracing, own, stack)
+        if not scan.read_trajectory and (trajectory_units or shape is not None):
+            raise ValueError(
+                f"{option('shape')} and {option('trajectory_units')} are for non-Cartesian "
+                f"scans; omit them, or give {option('trajectory')}"
+            )
+        yield scan
 
 
 def read_array(path: str | os.PathLike[str], names: Sequence[str]) -> np.ndarray:
@@ -84,6 +104,12 @@ def open_array(
     """The format and the array of :func:`read_array`, left in its file."""
     file, named = split_path(path)
     format, arrays = _arrays(file, stack)
+    return format, arrays[_find(file, arrays, named, names)]
+
+
+def _find(
+    file: Path, arrays: dict[str, StoredArray], named: str | None, names: Sequence[str]
+) -> str:
     if named is None:
         choices = (f"{file}:{name}" for name in usually_named(arrays, names) or arrays)
         name = choose(
@@ -91,7 +117,7 @@ def open_array(
         )
     elif not (name := find_name(arrays, named) or ""):
         raise ValueError(f"has no '{named}', but {listing(arrays)}; correct the name")
-    return format, arrays[name]
+    return name
 
 
 def locate(path: str | os.PathLike[str]) -> Path:
@@ -119,16 +145,46 @@ def _arrays(path: Path, stack: ExitStack) -> tuple[str, dict[str, StoredArray]]:
     return format, arrays(path, stack)
 
 
-def _open(path: Path, layout: Layout, stack: ExitStack) -> RawScan:
+def _trajectory(
+    given: str | os.PathLike[str] | np.ndarray | None, scan: Path
+) -> tuple[np.ndarray | None, str | None]:
+    """The trajectory that an option gives, and its name if it lies in the scan's own file."""
+    if not isinstance(given, str | os.PathLike):
+        return None if given is None else np.asarray(given), None
+    try:
+        file, named = split_path(given)
+        with ExitStack() as stack:
+            arrays = _arrays(file, stack)[1]
+            name = _find(file, arrays, named, (*beside.TRAJECTORIES, "k"))
+            return arrays[name].load(), name if file.samefile(scan) else None
+    except ValueError as error:
+        raise ValueError(f"{option('trajectory')} {given}: {error}") from error
+
+
+def _open(
+    path: Path, layout: Layout, tracing: Tracing, own: str | None, stack: ExitStack
+) -> RawScan:
     if extension(path) == ".dat":
-        return twix.read(path, layout.force, stack)
+        return twix.read(path, tracing, layout.force, stack)
     format, arrays = _arrays(path, stack)
     keys, header = list(arrays), None
     if format == "HDF5":
         file = hdf5.open_file(path, stack)
         if groups := mrd.groups(file):
-            return mrd.read(_group(groups, layout.variable), layout.force, stack)
+            return mrd.read(
+                _group(groups, layout.variable), tracing, layout.force, stack
+            )
         keys, header = [*file, *file.attrs], _header(file)
+    tracing, others = beside.find_tracing(arrays, tracing, own)
+    if tracing.trajectory is not None:
+        name = find_kspace(others, layout.variable, traced=True)
+        stated = bool(layout.axes)
+        if format == "BART" and not stated:
+            layout = replace(layout, axes=cfl.axes(others[name].shape, traced=True))
+        scan = to_traced_scan(format, others[name], layout, tracing, stack, stated)
+        return replace(scan, variable=name)
+    if header:
+        header.check_cartesian()
     name = find_kspace(arrays, layout.variable)
     array = arrays[name]
     if not layout.axes:
@@ -152,7 +208,7 @@ def _group(groups: dict[str, h5py.Group], variable: str | None) -> h5py.Group:
 
 
 def _header(file: h5py.File) -> Encoding | None:
-    """The header beside an array. Whatever the options, it refuses what is not Cartesian."""
+    """The header beside an array. Whatever the options, it refuses what is not supported."""
     name = find_name(file, "ismrmrd_header")
     return parse_header(np.asarray(file[name][()]).item()) if name else None
 

@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 
 from deepinv_dgec.io import contradictions
-from deepinv_dgec.io.averages import TOLERANCE, merge_averages
+from deepinv_dgec.io.acquisition import describe, merge_repeats, stack_slices
 from deepinv_dgec.io.encoding import Encoding
 from deepinv_dgec.io.errors import doubt
-from deepinv_dgec.io.fourier import crop, to_image
-from deepinv_dgec.io.geometry import Geometry
+from deepinv_dgec.io.fourier import crop
 from deepinv_dgec.io.raw import RawScan
 from deepinv_dgec.io.selection import select
 from deepinv_dgec.io.table import (
-    IMAGE,
-    NOISE,
-    PLACE,
     Samples,
     energy_by,
-    labels,
     number_frames,
 )
 from deepinv_dgec.io.volumes import split_readout
-
-#: How far readouts may differ that no counter declares to be averages; see ``TOLERANCE``.
-_UNCOUNTED_TOLERANCE = 0.01
 
 
 def sort_readouts(
@@ -48,6 +40,7 @@ def sort_readouts(
     :param bool force: overrule a refusal where an honest file could look the same.
     :param contextlib.ExitStack stack: closes what the scan keeps open.
     """
+    encoding.check_cartesian()
     rows, calibration = select(table, encoding, force)
     encoding = _fitting(encoding, rows, force)
     contradictions.check_counters(rows, encoding, force)
@@ -55,7 +48,7 @@ def sort_readouts(
     volume = bool(np.ptp(rows["partition"]))
     grid, offsets, notes = _grid(rows, encoding, volume)
     size = np.maximum(np.round(grid * encoding.kept), 1).astype(int)
-    slices, geometry = _stack(rows, encoding, grid, volume)
+    slices, geometry = stack_slices(rows, encoding, grid, volume)
 
     # A volume is read by partition, and cut along its readout further down.
     axis = "partition" if volume else "slice"
@@ -104,24 +97,8 @@ def sort_readouts(
         contradictions.check_labelled(rows, force)
 
     scan.image_size, scan.geometry = (int(size[0]), int(size[1])), geometry
-    scan.frames, scan.echoes = counters, echoes
-    if counters[0]:
-        notes.append(f"frames by {' and '.join(counters[0])}")
-    if not volume and list(slices) != sorted(slices):
-        notes.append("slices sorted by position")
-    if table["encoding"][table["kind"] == IMAGE].any():
-        notes.append("only the first of its encodings")
-    if len(calibration):
-        scan.read_calibration = read_calibration
-        notes.append("coil maps from the calibration scan")
-    averages = np.median(np.bincount(labels(rows, PLACE)))
-    if averages > 1:
-        notes.append(f"{averages:g} averages")
-    noise = table[(table["kind"] == NOISE) & (table["coils"] == shape[0])]
-    if len(noise):
-        scan.noise = _noise(noise, samples, rows["dwell"][0], encoding.kept[0])
-        scan.noise /= np.float32(np.sqrt(averages))
-        notes.append("noise scan")
+    scan.read_calibration = read_calibration if len(calibration) else None
+    describe(scan, table, rows, slices, samples, encoding.kept[0])
     return split_readout(scan, stack, int(size[2])) if volume else scan
 
 
@@ -182,24 +159,6 @@ def _grid(
     return grid, offsets, notes
 
 
-def _stack(
-    rows: np.ndarray, encoding: Encoding, grid: np.ndarray, volume: bool
-) -> tuple[np.ndarray, Geometry | None]:
-    """The slice numbers in spatial order, and their geometry."""
-    slices, first = np.unique(rows["slice"], return_index=True)
-    centres, directions = rows["position"][first], rows["directions"][first]
-    oriented = np.allclose(directions, directions[0], atol=1e-3) and np.allclose(
-        directions[0] @ directions[0].T, np.eye(3), atol=1e-2
-    )
-    geometry = Geometry(encoding.voxel(grid))
-    if oriented:
-        order = np.argsort(centres @ directions[0, 2], kind="stable")
-        sign = -1 if "siemens" in encoding.vendor else 1
-        geometry.directions = directions[0] * [[sign], [sign], [sign if volume else 1]]
-        slices, geometry.centres = slices[order], centres[order]
-    return slices, geometry if encoding.has_fov else None
-
-
 def _fill(
     kspace: np.ndarray,
     rows: np.ndarray,
@@ -212,20 +171,8 @@ def _fill(
     rows = rows[
         (rows["line"] + offset >= 0) & (rows["line"] + offset < kspace.shape[2])
     ]
-    layers: dict[tuple[int, int], list[int]] = {}
-    seen: Counter[tuple[int, int]] = Counter()
-    for index, key in enumerate(rows[["average", "line"]].tolist()):
-        layers.setdefault((key[0], seen[key]), []).append(index)
-        seen[key] += 1
-    if len(layers) < 2:
-        _place(kspace, rows, samples, offset)
-        return
-    averages = (
-        _place(np.zeros_like(kspace), rows[layers[key]], samples, offset)
-        for key in sorted(layers)
-    )
-    tolerance = _UNCOUNTED_TOLERANCE if max(seen.values()) > 1 else TOLERANCE
-    kspace[:] = merge_averages(averages, force, calibration, tolerance)
+    place = partial(_place, samples=samples, offset=offset)
+    merge_repeats(kspace, rows, place, force, calibration)
 
 
 def _place(
@@ -244,15 +191,3 @@ def _place(
         first = max(min(height // 2 - centre, height - data.shape[1]), 0)
         kspace[:, first : first + data.shape[1], line + offset] = data
     return kspace
-
-
-def _noise(rows: np.ndarray, samples: Samples, dwell: float, kept: float) -> np.ndarray:
-    """Noise samples ``[coils, n]`` at the level of one imaging readout."""
-    parts = []
-    for row in rows[:512]:  # Plenty for a covariance.
-        spectrum = to_image(samples(row["id"])[:, row["start"] : row["stop"]], [-1])
-        # The receiver's filter rolls off in the oversampled band, which the image drops.
-        spectrum = crop(spectrum, [max(round(spectrum.shape[1] * kept), 1)])
-        ratio = row["dwell"] / dwell if row["dwell"] and dwell else 1
-        parts.append(spectrum * np.float32(np.sqrt(ratio)))
-    return np.concatenate(parts, axis=1)

@@ -21,12 +21,7 @@ def select(
     table: np.ndarray, encoding: Encoding, force: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The readouts of the image, and those of a calibration scan apart from it."""
-    image = table[(table["kind"] == IMAGE) & (table["encoding"] == 0)]
-    if not len(image):
-        raise ValueError(
-            "holds no imaging readouts, only noise or adjustments; pass the scan itself"
-        )
-    extra = table[table["kind"] == CALIBRATION]
+    image, extra = imaging(table), table[table["kind"] == CALIBRATION]
     if _is_embedded(extra, image, encoding.calibration):
         image, extra = np.concatenate([image, extra]), extra[:0]
     _check_supported(image)
@@ -43,14 +38,39 @@ def select(
                 force,
             )
         extra = extra[:0]
-    if image["scaled"].any() or extra["scaled"].any():
+    check_corrected(np.concatenate([image, extra]), force)
+    return image, extra
+
+
+def imaging(table: np.ndarray) -> np.ndarray:
+    """The imaging readouts of the first encoding."""
+    image = table[(table["kind"] == IMAGE) & (table["encoding"] == 0)]
+    if not len(image):
+        raise ValueError(
+            "holds no imaging readouts, only noise or adjustments; pass the scan itself"
+        )
+    return image
+
+
+def check_corrected(rows: np.ndarray, force: bool) -> None:
+    """Refuse readouts whose gain is unknown."""
+    if rows["scaled"].any():
         doubt(
             "some of its lines need Siemens' raw-data correction (ISMRMRD flag 29), and "
             "it holds no factor for each coil, as the scanner's own .dat file should",
             "they are corrected already",
             force,
         )
-    return image, extra
+
+
+def check_uniform(rows: np.ndarray) -> None:
+    """Refuse readouts that do not make one stack of slices or one volume."""
+    if np.ptp(rows["partition"]) and np.ptp(rows["slice"]):
+        raise unsupported("3-D with several slabs")
+    if np.ptp(rows["coils"]):
+        raise ValueError(
+            "its readouts differ in their coils; save each scan on its own"
+        )
 
 
 def _is_embedded(extra: np.ndarray, image: np.ndarray, mode: str | None) -> bool:
@@ -77,14 +97,9 @@ def _check_supported(rows: np.ndarray) -> None:
     frame = labels(rows, COUNTERS)
     if np.intersect1d(frame[rows["reversed"]], frame[~rows["reversed"]]).size:
         raise unsupported("EPI (its readouts alternate in direction)")
-    if np.ptp(rows["partition"]) and np.ptp(rows["slice"]):
-        raise unsupported("3-D with several slabs")
-    if np.ptp(rows["coils"]):
-        raise ValueError(
-            "its readouts differ in their coils; save each scan on its own"
-        )
+    check_uniform(rows)
     if labels(rows, [*COUNTERS, "line"]).max() == frame.max():
         raise ValueError(
             "the readouts of each image carry one line number, so their places in k-space "
-            "are unknown; sort them into an array and pass that"
+            f"are unknown; sort them into an array and pass that, or give {option('trajectory')}"
         )

@@ -47,6 +47,14 @@ def labels(rows: np.ndarray, names: Sequence[str]) -> np.ndarray:
     return label
 
 
+def ranks(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Each entry's place within its group, in the order of ``keys``."""
+    counts, place = np.bincount(groups), np.empty(len(groups), int)
+    starts = np.repeat(counts.cumsum() - counts, counts)
+    place[np.lexsort([keys, groups])] = np.arange(len(groups)) - starts
+    return place
+
+
 def number_frames(rows: np.ndarray) -> tuple[np.ndarray, list[dict[str, int]], int]:
     """Each row's frame, the counters that tell the frames apart, and ``RawScan.echoes``."""
     frame = labels(rows, COUNTERS)

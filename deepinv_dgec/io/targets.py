@@ -17,6 +17,8 @@ _ALIASED = "is undersampled, so its images are aliased; use fully sampled scans"
 
 def scan_images(scan: RawScan) -> np.ndarray:
     """The coils' root-sum-of-squares ``[n, H, W]`` of every slice and frame, without oversampling."""
+    if scan.read_trajectory:
+        raise ValueError("is non-Cartesian; reconstruct it, and train on its images")
     images = []
     for kspace in map(scan.read, range(scan.shape[0])):
         if _is_aliased(kspace):

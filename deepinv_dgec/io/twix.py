@@ -11,6 +11,8 @@ import numpy as np
 
 from deepinv_dgec.io import protocol
 from deepinv_dgec.io.errors import parsing
+from deepinv_dgec.io.noncartesian.shots import sort_shots
+from deepinv_dgec.io.noncartesian.units import Tracing
 from deepinv_dgec.io.raw import RawScan
 from deepinv_dgec.io.readouts import sort_readouts
 from deepinv_dgec.io.table import (
@@ -47,7 +49,7 @@ _NOT_IMAGE_DATA = (
 )
 
 
-def read(path: Path, force: bool, stack: ExitStack) -> RawScan:
+def read(path: Path, tracing: Tracing, force: bool, stack: ExitStack) -> RawScan:
     """Open the last measurement of a file. Earlier ones may supply the noise scan."""
     try:
         import twixtools
@@ -92,6 +94,10 @@ def read(path: Path, force: bool, stack: ExitStack) -> RawScan:
             data = blocks[index].data
         return data * factors if scaled[index] else data
 
+    if tracing.trajectory is not None:
+        return sort_shots(
+            "Siemens", table, samples, None, encoding, tracing, force, stack
+        )
     return sort_readouts("Siemens", table, samples, encoding, force, stack)
 
 

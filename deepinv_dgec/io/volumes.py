@@ -70,10 +70,9 @@ def split_readout(scan: RawScan, stack: ExitStack, depth: int | None = None) -> 
 
 def _turned(geometry: Geometry, slices: int) -> Geometry:
     turned = Geometry(np.roll(geometry.voxel, -1))
-    if geometry.directions is not None and geometry.centres is not None:
-        along = (np.arange(slices) - slices // 2) * geometry.voxel[0]
+    if geometry.directions is not None:
         turned.directions = np.roll(geometry.directions, -1, axis=0)
-        turned.centres = geometry.centres + np.outer(along, geometry.directions[0])
+        turned.centres = geometry.across(0, slices)
     return turned
 
 

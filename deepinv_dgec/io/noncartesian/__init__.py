@@ -1,0 +1,1 @@
+"""Radial, spiral and other non-Cartesian scans in files."""
