@@ -28,10 +28,10 @@ def run_folder(
     for job in tqdm(shards.join(jobs), unit="file", leave=False, disable=None):
         try:
             record = Record.for_input(output, job.source, settings)
-            if not job.overwrite and all(map(record.is_current, job.files)):
+            recorded = replace(worker.count(job), record=record)
+            if not job.overwrite and all(map(record.is_current, recorded.files)):
                 finished += 1
                 continue
-            recorded = replace(job, record=record)
             recorded.protect()
             worker.run(recorded)
             done += 1

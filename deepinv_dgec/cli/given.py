@@ -1,6 +1,8 @@
-"""The slices that an option names."""
+"""The slices and sizes that options name."""
 
 from __future__ import annotations
+
+import re
 
 
 def select_slices(text: str | None, count: int) -> list[int]:
@@ -19,3 +21,12 @@ def select_slices(text: str | None, count: int) -> list[int]:
             f"--slices {text} does not fit slices 0 to {count - 1}; write it as 0, 0:10:2 or 1,4,9"
         )
     return sorted(chosen)
+
+
+def parse_shape(text: str | None) -> tuple[int, int] | None:
+    """The rows and columns in ``256``, ``256x192`` or ``256,192``."""
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"\s*(\d+)(?:\s*[xX, ]\s*(\d+))?\s*", text)):
+        raise ValueError(f"--shape {text} is no size; write it as 256 or 256x192")
+    return int(found[1]), int(found[2] or found[1])

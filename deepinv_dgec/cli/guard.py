@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+from PIL.GifImagePlugin import GifImageFile
 from PIL.PngImagePlugin import PngImageFile
 
+from deepinv_dgec.io import dicom
 from deepinv_dgec.io.write import HDF5_KEY
 
 _PNG_END = b"IEND\xaeB`\x82"
+_GIF_END = b"\0;"
 
 
 def existing_folder(path: Path) -> Path:
@@ -37,7 +40,7 @@ def check_replaceable(path: Path) -> None:
     """Refuse a name that is in use, unless the file's contents prove that it is no raw data."""
     if not os.path.lexists(path):
         return
-    for proof in (_is_empty, _is_png, _is_report, _is_our_hdf5, _is_nifti):
+    for proof in _PROOFS:
         # A file that a library stumbles on proves nothing.
         with suppress(Exception):
             if path.is_file() and proof(path):
@@ -58,6 +61,21 @@ def _is_png(path: Path) -> bool:
         PngImageFile(file).verify()
         file.seek(-len(_PNG_END), os.SEEK_END)
         return file.read() == _PNG_END
+
+
+def _is_gif(path: Path) -> bool:
+    with path.open("rb") as file:
+        GifImageFile(file).load()
+        file.seek(-len(_GIF_END), os.SEEK_END)
+        return file.read() == _GIF_END
+
+
+def _is_our_dicom(path: Path) -> bool:
+    dataset = dicom.library().dcmread(path)
+    # Scanners keep raw data in private elements, and after the pixels.
+    plain = not any(element.is_private for element in dataset)
+    last = max(dataset.keys()) == dataset["PixelData"].tag
+    return bool(dataset.Manufacturer == dicom.MANUFACTURER and plain and last)
 
 
 def _is_report(path: Path) -> bool:
@@ -86,3 +104,14 @@ def _is_nifti(path: Path) -> bool:
     with nibabel.openers.ImageOpener(str(path)) as file:
         file.seek(voxels.offset + voxels.dtype.itemsize * math.prod(voxels.shape))
         return not file.read(1)
+
+
+_PROOFS = (
+    _is_empty,
+    _is_png,
+    _is_gif,
+    _is_report,
+    _is_our_hdf5,
+    _is_nifti,
+    _is_our_dicom,
+)

@@ -11,7 +11,17 @@ from deepinv_dgec.cli.messages import USER_ERRORS, complain
 from deepinv_dgec.cli.options import Axes, Domain, Force, Variable
 
 #: These say where and how results are made and kept. Every other option counts as changing them.
-_NEUTRAL = {"source", "output", "report", "error_map", "format", "overwrite", "device"}
+_NEUTRAL = {
+    "source",
+    "output",
+    "report",
+    "error_map",
+    "phase",
+    "save_maps",
+    "format",
+    "overwrite",
+    "device",
+}
 
 
 def _option(help: str, metavar: str, **checks: Any) -> Any:
@@ -31,8 +41,8 @@ def reconstruct(
         Path,
         typer.Argument(
             metavar="OUTPUT",
-            help="The image (complex .npy or .cfl; magnitude .nii, .nii.gz, .h5 or .png), "
-            "or a folder.",
+            help="The image (complex .npy or .cfl; magnitude .nii, .nii.gz, .dcm, .h5, .png or "
+            ".gif), or a folder.",
         ),
     ],
     slices: Annotated[
@@ -62,6 +72,46 @@ def reconstruct(
     error_map: Annotated[
         Path | None,
         _option("Save the predicted rms error per pixel, as an image.", "PATH"),
+    ] = None,
+    phase: Annotated[
+        Path | None, _option("Save the phase in radians, as an image.", "PATH")
+    ] = None,
+    save_maps: Annotated[
+        Path | None, _option("Save the coil maps, as .npy, .cfl or .h5.", "PATH")
+    ] = None,
+    like: Annotated[
+        Path | None,
+        _option(
+            "A DICOM file whose patient and study the .dcm outputs join. By default they name nobody.",
+            "FILE",
+        ),
+    ] = None,
+    separate_frames: Annotated[
+        bool,
+        typer.Option(
+            "--separate-frames",
+            help="Reconstruct the frames of a slice one by one, and not jointly.",
+        ),
+    ] = False,
+    trajectory: Annotated[
+        Path | None,
+        _option(
+            "The points of a radial or spiral scan, unless its own file holds them.",
+            "FILE",
+        ),
+    ] = None,
+    trajectory_units: Annotated[
+        Literal["fov", "pixel", "radians"] | None,
+        typer.Option(
+            help="Cycles per field of view, cycles per pixel, or radians per pixel. By default, those that fit."
+        ),
+    ] = None,
+    shape: Annotated[
+        str | None,
+        _option(
+            "The image's size for a trajectory: 256 or 256x192. By default the file's, or what the trajectory resolves.",
+            "SIZE",
+        ),
     ] = None,
     mask: Annotated[
         Path | None,
@@ -94,7 +144,7 @@ def reconstruct(
         _option("cpu, cuda, cuda:1, ... By default, a GPU if there is one.", "NAME"),
     ] = None,
     format: Annotated[
-        Literal["nii.gz", "nii", "npy", "cfl", "h5", "png"],
+        Literal["nii.gz", "nii", "npy", "cfl", "dcm", "h5", "png", "gif"],
         typer.Option(help="The images' format, when OUTPUT is a folder."),
     ] = "nii.gz",
     overwrite: Annotated[
@@ -105,10 +155,10 @@ def reconstruct(
         ),
     ] = False,
 ) -> None:
-    """Reconstruct images from raw Cartesian k-space. No option is needed.
+    """Reconstruct images from raw k-space. No option is needed.
 
     Given a folder, it skips the files that it has finished with the same input, options and
-    weights, and carries on past bad ones; --report and --error-map then name folders too.
+    weights, and carries on past bad ones; the options that save files then name folders too.
     To share the files among processes:
 
     \b
@@ -117,14 +167,27 @@ def reconstruct(
     options = {name: value for name, value in locals().items() if name not in _NEUTRAL}
 
     from deepinv_dgec.cli.batch import run_folder
+    from deepinv_dgec.cli.given import parse_shape
     from deepinv_dgec.cli.jobs import Job, plan_file, plan_folder
     from deepinv_dgec.cli.record import fingerprint, named_files
     from deepinv_dgec.cli.worker import Worker
+    from deepinv_dgec.io.read import split_path
 
-    request = Job(source, output, report, error_map, overwrite)
     given = list(named_files(options).values())
+    request = Job(
+        source, output, report, error_map, overwrite, phase, save_maps, given=given
+    )
+    layout = {
+        "variable": variable or (None if source.is_dir() else split_path(source)[1]),
+        "axes": axes,
+        "domain": domain,
+        "force": force,
+        "trajectory": trajectory,
+        "trajectory_units": trajectory_units,
+        "shape": parse_shape(shape),
+    }
     worker = Worker(
-        layout={"variable": variable, "axes": axes, "domain": domain, "force": force},
+        layout=layout,
         slices=slices,
         mask=mask,
         maps=maps,
@@ -134,15 +197,24 @@ def reconstruct(
         refill=refill,
         weights=weights,
         device=device,
+        separate_frames=separate_frames,
+        like=like,
     )
     if source.is_dir():
-        jobs, listing = plan_folder(request, f".{format}", given)
+        if like:
+            raise ValueError(
+                "--like would give all of a folder's scans one patient; reconstruct them one by one"
+            )
+        jobs, listing = plan_folder(request, f".{format}")
         worker.load()  # A bad option is one error, not one for each file.
         failed = run_folder(jobs, listing, worker, output, fingerprint(options))
         raise typer.Exit(1 if failed else 0)
-    job = plan_file(request, f".{format}", given)
-    job.protect()
+    job = plan_file(request, f".{format}")
+    if like and not job.writes_dicom:
+        raise ValueError("--like is for DICOM; end the output in .dcm")
     try:
+        job = worker.count(job)
+        job.protect()
         worker.run(job)
     except (
         *USER_ERRORS,

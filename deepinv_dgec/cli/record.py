@@ -68,7 +68,7 @@ class Record:
             entry = json.loads(self._entry(path).read_bytes())
             if entry["format"] != RECORD_FORMAT or not path.is_file():
                 return {}
-            digest = _digest_file(path)
+            digest = digest_file(path)
             return {digest: entry["recipes"][digest]}
         except (OSError, ValueError, LookupError, TypeError, RecursionError):
             return {}
@@ -90,7 +90,7 @@ def fingerprint(options: Mapping[str, Any]) -> str:
             {k: v for k, v in options.items() if not isinstance(v, Path)},
             {k: split_path(v)[1] for k, v in options.items() if isinstance(v, Path)},
             {k: _digest_input(path) for k, path in named_files(options).items()},
-            [_digest_file(p) for p in sorted(PACKAGED_WEIGHTS.rglob("*.safetensors"))],
+            [digest_file(p) for p in sorted(PACKAGED_WEIGHTS.rglob("*.safetensors"))],
             version("deepinv-dgec"),
         ]
     )
@@ -113,11 +113,11 @@ def _digest_value(value: object) -> str:
     return _digest(json.dumps(value, sort_keys=True, default=str).encode())
 
 
-def _digest_file(path: Path) -> str:
+def digest_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _digest_input(path: Path) -> list[str]:
     # It is for the reader to explain a missing header.
-    return [_digest_file(file) for file in with_headers([path]) if file.exists()]
+    return [digest_file(file) for file in with_headers([path]) if file.exists()]

@@ -3,38 +3,77 @@
 from __future__ import annotations
 
 import json
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from deepinv_dgec.cli.jobs import Job
 from deepinv_dgec.cli.messages import say
-from deepinv_dgec.io import RawScan, cfl
+from deepinv_dgec.io import RawScan, cfl, dicom
 from deepinv_dgec.io.atomic import write_files
-from deepinv_dgec.io.write import encode_images
+from deepinv_dgec.io.fourier import crop
+from deepinv_dgec.io.write import Quantity, encode_images, encode_maps
+
+
+@dataclass
+class Results:
+    """Images and error maps ``[slices, frames, H, W]``, a record for each image, and each slice's maps if wanted."""
+
+    images: np.ndarray
+    errors: np.ndarray
+    records: list[dict[str, Any]] = field(default_factory=list)
+    maps: dict[int, np.ndarray] = field(default_factory=dict)
+
+    def stacked_maps(self) -> np.ndarray:
+        """``[slices, sets, coils, H, W]``, with zeros for empty slices and for sets that a slice lacks."""
+        shapes = np.array([maps.shape for maps in self.maps.values()])
+        # Slices differ in whether they could drop their oversampling.
+        shape = (shapes[:, 0].max(), *shapes[:, 1:].min(axis=0))
+        stacked = np.zeros((len(self.images), *shape), np.complex64)
+        for row, maps in self.maps.items():
+            stacked[row, : len(maps)] = crop(maps, shape[-2:])
+        return stacked
 
 
 def save(
     job: Job,
     scan: RawScan,
     indices: list[int],
-    images: np.ndarray,
-    errors: np.ndarray,
+    results: Results,
     report: dict[str, Any],
+    study: dicom.Study,
 ) -> None:
+    """Write all of a job's files, or none."""
     geometry = scan.geometry and scan.geometry.select(indices)
     echoes = bool(scan.frames) and set(scan.frames[0]) == {"echo"}
     dims = (scan.bart_dims[0], cfl.ECHO if echoes else cfl.TIME, *scan.bart_dims[1:])
+
+    def encode(path: Path, images: np.ndarray, quantity: Quantity) -> dict[Path, bytes]:
+        if scan.echoes > 1:
+            images = images.reshape(len(images), scan.echoes, -1, *images.shape[2:])
+        return encode_images(path, images, geometry, dims, study, quantity)
+
     files = {}
     if job.report:
         files[job.report] = f"{json.dumps(report, indent=2)}\n".encode()
+    if job.maps:
+        files |= encode_maps(job.maps, results.stacked_maps(), scan.bart_dims)
+    if job.phase:
+        files |= encode(job.phase, np.angle(results.images), "phase")
     if job.error_map:
-        files |= encode_images(job.error_map, errors, geometry, dims)
-    files |= encode_images(job.image, images, geometry, dims)
+        files |= encode(job.error_map, results.errors, "error")
+    files |= encode(job.image, results.images, "image")
     job.protect()  # Again, for a file may have appeared during the reconstruction.
     # The record goes first, so that a kill never leaves an output that it does not list.
     write_files((job.record.entries(files) if job.record else {}) | files)
-    if job.error_map and (withheld := int(np.isnan(errors).any(axis=(2, 3)).sum())):
+    withheld = int(np.isnan(results.errors).any(axis=(2, 3)).sum())
+    if job.error_map and withheld:
         say(
             f"{job.source}: error map withheld (NaN) for {withheld} image(s); --report says why"
+        )
+    if job.writes_dicom and not dicom.is_oriented(geometry):
+        say(
+            f"{job.source}: its orientation is unknown, so the DICOM files are nominally axial, and say so"
         )

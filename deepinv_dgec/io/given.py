@@ -40,13 +40,14 @@ def read_mask(path: str | os.PathLike[str], scan: RawScan) -> np.ndarray:
 
 @contextmanager
 def open_maps(
-    path: str | os.PathLike[str], scan: RawScan
+    path: str | os.PathLike[str], scan: RawScan, indices: Sequence[int] | None = None
 ) -> Iterator[Callable[[int], np.ndarray]]:
     r"""
     Open coil maps for a scan, to be read one slice at a time.
 
     :param str, os.PathLike path: the file, or ``file:array`` where it holds several.
     :param RawScan scan: the scan that they are for.
+    :param indices: the slices that will be read. The file may then hold just these.
     :return: a function from a slice's index to its maps ``[1, sets, coils, H, W]``.
     """
     (slices, _, coils), size = scan.shape[:3], scan.grid
@@ -55,11 +56,19 @@ def open_maps(
         maps = _open(path, "coil_maps", _MAPS, scan, [cfl.SETS], stack)
         if len(maps.shape) == 5 and maps.shape[:4] == (slices, *size, coils):
             maps = maps.arranged((0, 4, 3, 1, 2))  # SKM-TEA's order.
+        held = list(range(slices))
+        if len(maps.shape) == 5:  # As they are saved.
+            if indices is not None and maps.shape[0] == len(indices):
+                held = list(indices)
+            if scan.image_size and maps.shape[3] == scan.image_size[0] < size[0]:
+                size = (maps.shape[3], size[1])
         outline = np.broadcast_to(False, maps.shape)
-        if len(fit_maps(outline, (slices, coils, *size), name)) < slices:
+        if len(fit_maps(outline, (len(held), coils, *size), name)) < len(held):
             raise ValueError(f"{name} hold one slice; give all {slices} of them")
         yield lambda index: fit_maps(
-            maps.at(index)[None] if slices > 1 else maps.load(), (1, coils, *size), name
+            maps.at(held.index(index))[None] if len(held) > 1 else maps.load(),
+            (1, coils, *size),
+            name,
         )
 
 

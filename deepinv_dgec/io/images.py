@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from deepinv_dgec.io import hdf5, npy, targets
+from deepinv_dgec.io import dicom, hdf5, npy, targets
 from deepinv_dgec.io.errors import parsing
 from deepinv_dgec.io.folders import Listing, extension, list_folder
 from deepinv_dgec.io.limits import MAX_LOADED, check_size
@@ -118,11 +118,7 @@ def _nifti(path: Path) -> np.ndarray:
 
 
 def _dicom(path: Path) -> np.ndarray:
-    try:
-        import pydicom
-    except ImportError as error:
-        raise ValueError("DICOM needs: pip install 'deepinv-dgec[dicom]'") from error
-
+    pydicom = dicom.library()
     with parsing("a DICOM image"):
         dataset = pydicom.dcmread(path)
         pixels = pydicom.pixels.apply_modality_lut(dataset.pixel_array, dataset)
