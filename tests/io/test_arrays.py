@@ -404,3 +404,11 @@ def test_temporary_copies_have_no_name(tmp_path, make_kspace, monkeypatch):
     with open_scan(tmp_path / "k.npz", axes="xcyz") as scan:
         assert_allclose(scan.read(3)[0], planes[3], atol=1e-5)
         assert [path.name for path in tmp_path.iterdir()] == ["k.npz"]
+
+
+def test_echoes_come_before_time_frames(tmp_path, make_kspace):
+    kspace = np.arange(1, 7).reshape(3, 2, 1, 1, 1) * make_kspace()
+    np.save(tmp_path / "k.npy", kspace)
+    with open_scan(tmp_path / "k.npy", axes="tecxy") as scan:
+        assert scan.echoes == 2 and scan.frames[3] == {"echo": 1, "repetition": 0}
+        assert_allclose(scan.read(0), np.concatenate(kspace.swapaxes(0, 1)), atol=1e-3)

@@ -126,7 +126,7 @@ def test_calibration_in_a_second_encoding(
 
 
 @pytest.mark.parametrize("name", ["cartesian", "other"])
-def test_a_stored_trajectory_must_be_a_grid(
+def test_a_stored_trajectory_is_followed_unless_it_is_a_grid(
     k, ismrmrd_header, lines, write_ismrmrd, read_scan, name
 ):
     def write(coordinates):
@@ -141,8 +141,10 @@ def test_a_stored_trajectory_must_be_a_grid(
         return path
 
     assert_array_equal(read_scan(write(lambda x, y: x / 32 + 1j * y / 64))[0, 0], k)
-    with pytest.raises(ValueError, match="trajectory is no grid"):
-        read_scan(write(lambda x, y: x * np.exp(1j * np.pi * y / 64)))
+    with open_scan(
+        write(lambda x, y: x / 32 * np.exp(1j * np.pi * y / 64)), force=True
+    ) as scan:
+        assert scan.read_trajectory(0).shape == (1, 64, 32, 2)
 
 
 @pytest.mark.parametrize("chop", [0, 1])

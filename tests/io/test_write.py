@@ -3,7 +3,7 @@ import nibabel
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from deepinv_dgec.io import Geometry, write_images
 from deepinv_dgec.io.atomic import atomic_path
@@ -80,3 +80,26 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
         raise KeyboardInterrupt
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_text() == "old"
+
+
+def test_echoes_and_frames_have_an_axis_each(tmp_path):
+    images = IMAGES[:, :, None] * np.arange(1, 5, dtype=np.float32)[:, None, None]
+    for kind in ("npy", "h5", "nii", "cfl"):
+        write_images(tmp_path / f"x.{kind}", images, Geometry(np.ones(3)))
+    assert_array_equal(np.load(tmp_path / "x.npy"), images)
+    with h5py.File(tmp_path / "x.h5") as file:
+        assert_array_equal(file["reconstruction"], abs(images))
+    voxels = nibabel.load(tmp_path / "x.nii").dataobj
+    assert_array_equal(voxels, abs(images).transpose(3, 4, 0, 2, 1))
+    dims = np.loadtxt(tmp_path / "x.hdr", int)
+    assert list(dims[[0, 1, 5, 10, 13]]) == [6, 5, 2, 4, 3]
+    stored = np.fromfile(tmp_path / "x.cfl", np.complex64).reshape(dims, order="F")
+    assert_array_equal(stored.squeeze(), images.transpose(3, 4, 1, 2, 0))
+
+
+def test_a_gif_plays_the_frames_in_one_window(tmp_path):
+    levels = np.array([[1, 2, 5], [0, 1, 3]])
+    write_images(tmp_path / "x.gif", np.ones((2, 3, 4, 4)) * levels[..., None, None])
+    with Image.open(tmp_path / "x.gif") as gif:
+        film = [np.asarray(frame.convert("L")) for frame in ImageSequence.Iterator(gif)]
+    assert_array_equal(np.array(film)[:, 0, ::4], 51 * levels.T)

@@ -92,7 +92,7 @@ def check_image(kspace: np.ndarray, points: np.ndarray, force: bool) -> None:
         raise unsupported("EPI (its trajectory runs to and fro along parallel lines)")
     energy = np.square(np.abs(kspace[:, held]) / np.abs(kspace).max()).sum(axis=0)
     radius = radii(points)[held]
-    bright = energy > max(np.quantile(energy, 0.99), 10 * np.median(energy))
+    bright = energy >= max(np.quantile(energy, 0.99), 10 * np.median(energy))
     if bright.sum() >= 8 and np.median(radius[bright]) > 0.6 * np.median(radius):
         doubt(
             "its brightest samples are not those that the trajectory puts near the centre of "
