@@ -16,7 +16,7 @@ from deepinv_dgec.io.atomic import write_files
 IMAGES = 1e-6 * np.random.default_rng(0).random((3, 2, 2, 7, 10))
 AXES = Rotation.from_rotvec([0.3, -0.2, 0.5]).as_matrix()
 OBLIQUE = Geometry(
-    np.array([1.5, 2, 4]), AXES, [9, -20, 31] + np.outer([0, 5, 10], AXES[2])
+    np.array([1.5, 2, 4]), AXES, np.outer([0, 5, 10], AXES[2]) + np.array([9, -20, 31])
 )
 
 
