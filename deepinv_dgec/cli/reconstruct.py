@@ -101,9 +101,10 @@ def reconstruct(
         ),
     ] = None,
     trajectory_units: Annotated[
-        Literal["fov", "pixel", "radians"] | None,
+        Literal["fov", "pixel", "radians", "edge"] | None,
         typer.Option(
-            help="Cycles per field of view, cycles per pixel, or radians per pixel. By default, those that fit."
+            help="Cycles per field of view, cycles per pixel, radians per pixel, or any units "
+            "scaled to the edge of k-space. By default, those that fit."
         ),
     ] = None,
     shape: Annotated[

@@ -26,11 +26,14 @@ class Results:
     records: list[dict[str, Any]] = field(default_factory=list)
     maps: dict[int, np.ndarray] = field(default_factory=dict)
 
-    def stacked_maps(self) -> np.ndarray:
+    def stacked_maps(self, grid: tuple[int, ...]) -> np.ndarray:
         """``[slices, sets, coils, H, W]``, with zeros for empty slices and for sets that a slice lacks."""
         shapes = np.array([maps.shape for maps in self.maps.values()])
-        # Slices differ in whether they could drop their oversampling.
-        shape = (shapes[:, 0].max(), *shapes[:, 1:].min(axis=0))
+        # Slices differ in whether they could drop their oversampling, and spokes may see past the grid.
+        shape = (
+            *shapes[:, :2].max(axis=0),
+            *np.minimum(shapes[:, 2:].min(axis=0), grid),
+        )
         stacked = np.zeros((len(self.images), *shape), np.complex64)
         for row, maps in self.maps.items():
             stacked[row, : len(maps)] = crop(maps, shape[-2:])
@@ -59,7 +62,7 @@ def save(
     if job.report:
         files[job.report] = f"{json.dumps(report, indent=2)}\n".encode()
     if job.maps:
-        files |= encode_maps(job.maps, results.stacked_maps(), scan.bart_dims)
+        files |= encode_maps(job.maps, results.stacked_maps(scan.grid), scan.bart_dims)
     if job.phase:
         files |= encode(job.phase, np.angle(results.images), "phase")
     if job.error_map:

@@ -134,6 +134,11 @@ def encode(
         intercept,
         "US",
     )
+    # The plain linear window cannot be narrower than 1, and raw units are often tiny.
+    dataset.VOILUTFunction = "LINEAR_EXACT"
+    dataset.WindowCenter, dataset.WindowWidth = _decimals(
+        [(low + high) / 2, high - low or 1]
+    )
     if np.isnan(images).any():
         dataset.add_new("PixelPaddingValue", "US", _PADDING)
     dataset.NumberOfTemporalPositions = frames

@@ -68,8 +68,8 @@ def open_scan(
         or ``"image"``.
     :param bool force: overrule a refusal where an honest file could look the same.
     :param trajectory: for a non-Cartesian scan whose file holds none, an array, a file or ``file:array``.
-    :param str trajectory_units: ``"fov"`` or ``"pixel"`` for cycles per field of view or per pixel, or
-        ``"radians"``. By default, the only ones in which the trajectory reaches the edge of k-space.
+    :param str trajectory_units: ``"fov"`` or ``"pixel"`` for cycles per field of view or per pixel, ``"radians"``,
+        or ``"edge"`` to scale any others to the edge of k-space. By default, those of the first three that reach it.
     :param tuple shape: the ``(H, W)`` of a non-Cartesian scan's image. By default the file's, or else what the
         trajectory resolves.
     """

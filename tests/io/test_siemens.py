@@ -191,3 +191,17 @@ def test_pulseq_has_the_grid_of_its_readouts(make_kspace, write_twix, lines, rea
         with open_scan(write_twix(lines(kspace, order), PULSEQ), force=force) as scan:
             assert_array_equal(scan.read(0)[0], kspace)
             assert (scan.image_size, scan.geometry) == ((48, 40), None)
+
+
+def test_spokes_with_a_trajectory_from_elsewhere(
+    spokes, measure, write_twix, read_traced
+):
+    points = spokes()
+    kspace = measure(points)
+    path = write_twix([(kspace[:, n], {"line": n}) for n in range(10)], PULSEQ)
+    scan, found, along = read_traced(path, trajectory=points / 32, shape=(32, 32))
+    assert_array_equal(found[0, 0], kspace)
+    assert_array_equal(along[0, 0], points)
+    assert scan.noise is not None and scan.geometry is None
+    with pytest.raises(ValueError, match=r"per metre.*shape"):
+        read_traced(path, trajectory=points)

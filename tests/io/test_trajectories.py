@@ -97,6 +97,12 @@ def test_units(spokes, measure, read, units, factor):
     assert_allclose(found[2][0, 0], points / 2, atol=1e-5)
 
 
+def test_other_units_are_scaled_to_the_edge(spokes, measure, read):
+    options = {"shape": (32, 32), "trajectory_units": "edge"}
+    found = read(measure(spokes()), spokes() / 0.22, **options)[2]
+    assert_allclose(found[0, 0], spokes(), atol=1e-5)
+
+
 def test_normalised_units_follow_each_side(spokes, measure, read):
     found = read(measure(spokes()), spokes() / 32, shape=(32, 48))[2]
     assert_allclose(found[0, 0], spokes() * [1, 1.5], atol=1e-5)

@@ -22,6 +22,7 @@ from deepinv_dgec.io.noncartesian.units import Tracing, find_scaling
 from deepinv_dgec.io.raw import RawScan
 from deepinv_dgec.io.selection import check_corrected, check_uniform, imaging
 from deepinv_dgec.io.table import CALIBRATION, Samples, labels, number_frames, ranks
+from deepinv_dgec.wording import option
 
 #: The middle of the receiver's band, whose noise is that of the image.
 _BAND = 0.5
@@ -72,6 +73,11 @@ def sort_shots(
         encoding.recon_matrix[:2]
     )
     header = encoding if own_size and not encoding.dummy else None
+    if encoding.dummy and tracing.shape is None and not tracing.units:
+        raise ValueError(
+            "this Pulseq scan has a dummy protocol, and its trajectory may be in cycles per "
+            f"metre; give the size of the image with {option('shape')}"
+        )
     scaling = find_scaling(outline["extremes"], tracing, header)
     grid = np.array([*encoding.matrix[:2], 1])
     if places is not None:

@@ -18,6 +18,7 @@ UNITS = {
     "fov": "cycles per field of view",
     "pixel": "cycles per pixel",
     "radians": "radians per pixel",
+    "edge": "any, scaled to reach the edge of k-space",
 }
 #: Unless they are stated, units must bring the trajectory this share of the way to the edge of k-space.
 _CLEAR = 0.8, 1.1
@@ -85,8 +86,8 @@ def find_scaling(
         size = resolved = np.array(tracing.shape)
         views = [np.ones(2)]
     elif tracing.units == "fov" or (not tracing.units and reach.max() >= _NORMALISED):
-        size = resolved = np.array(resolved_shape(points))
-        views = [np.ones(2)]
+        notes = [] if tracing.units else [f"trajectory in {UNITS['fov']}"]
+        return Scaling(np.ones(2, np.float32), resolved_shape(points), notes)
     else:
         raise ValueError(
             f"its trajectory reaches {reach.max():.3g}, and does not tell the size of the "
@@ -106,11 +107,11 @@ def find_scaling(
             raise ValueError(
                 f"its trajectory reaches {reach.max():.4g}, where an image of {size[0]}x{size[1]} "
                 f"needs {max(resolved) / 2:g} in cycles per field of view, 0.5 in cycles per pixel "
-                f"or 3.14 in radians; pass {choices}, correct {option('shape')}, or scale it to "
-                "one of these"
+                f"or 3.14 in radians; pass {choices} (for any other units), or correct {option('shape')}"
             )
         units = fitting[0]
         notes.append(f"trajectory in {UNITS[units]}")
+    factors["edge"] = np.ones(2) / (2 * reach / resolved).max()
     return Scaling(
         factors[units].astype(np.float32), (int(size[0]), int(size[1])), notes
     )
@@ -120,7 +121,7 @@ def resolved_shape(points: np.ndarray) -> tuple[int, int]:
     """The size of the image that points ``[..., 2]`` in cycles per field of view resolve."""
     reach = np.abs(points).reshape(-1, 2).max(axis=0).tolist()
     if min(reach) > 0.8 * max(reach):  # Few shots need not point along the axes.
-        reach = [min(float(radii(points).max()), 1.1 * max(reach))] * 2
+        reach = [min(float(radii(points).max()), 1.25 * max(reach))] * 2
     height, width = (2 * math.ceil(side - 0.25) for side in reach)
     return height, width
 
