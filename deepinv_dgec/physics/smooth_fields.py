@@ -7,6 +7,7 @@ here is periodic. Fields are ``[GRID, GRID, N]``.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -39,10 +40,22 @@ def grid_waves(size: int, frequencies: Tensor, points: int = GRID) -> Tensor:
     return torch.exp(2j * math.pi * position[:, None] * frequencies)
 
 
+def small_waves(size: int, count: int, points: int) -> Tensor:
+    """``[points, count]``: the inverse transform from the middle of ``size`` samples to a small image."""
+    return grid_waves(size, torch.arange(count) - count // 2, points) / points**0.5
+
+
 def polynomials(points: int, degree: int) -> Tensor:
     """Legendre's polynomials from edge to edge, as ``[points, degree + 1]`` with an rms near 1."""
     values = np.polynomial.legendre.legvander(np.linspace(-1, 1, points), degree)
     return torch.from_numpy(values * np.sqrt(2 * np.arange(degree + 1) + 1))
+
+
+def plane_polynomials(size: Sequence[int], degree: int) -> tuple[Tensor, Tensor]:
+    """The products of :func:`polynomials` up to a total degree, as ``[pixels, terms]``, and each one's degree."""
+    down, total = torch.triu_indices(degree + 1, degree + 1)
+    rows, columns = (polynomials(n, degree) for n in size)
+    return (rows[:, None, down] * columns[:, total - down]).flatten(0, 1), total
 
 
 @lru_cache(maxsize=16)

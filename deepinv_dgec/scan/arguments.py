@@ -105,7 +105,11 @@ class Arguments:
         slices, count, coils = raw.shape[:3]
         read_maps = None
         if coil_maps is not None:
-            size = kept_size(raw) if raw.read_trajectory else raw.shape[3:]
+            size = kept_size(raw)
+            if not raw.read_trajectory:
+                # The maps of a result may lack the readout's oversampling.
+                narrow = coil_maps.shape[-2:] == (size[0], raw.shape[4])
+                size = coil_maps.shape[-2:] if narrow else raw.shape[3:]
             maps = fit_maps(coil_maps, (slices, coils, *size), "coil_maps")
             read_maps = lambda index: maps[index % len(maps)][None]  # noqa: E731
         frames = file_frames(

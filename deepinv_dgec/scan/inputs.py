@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -144,7 +145,7 @@ class Slice:
         return not self.mask.any()
 
 
-class Scan:
+class Scan(Sequence[Slice]):
     """The checked arguments of :func:`reconstruct`. Slices are converted only on demand."""
 
     def __init__(
@@ -205,7 +206,15 @@ class Scan:
     def __iter__(self) -> Iterator[Slice]:
         return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, index: int) -> Slice:
+    def __getitem__(self, index: int) -> Slice:  # type: ignore[override]
+        # Calibration and reconstruction ask for a lone frame in turn.
+        return self._only if len(self) == 1 else self._convert(index)
+
+    @cached_property
+    def _only(self) -> Slice:
+        return self._convert(0)
+
+    def _convert(self, index: int) -> Slice:
         kspace = as_tensor(self.kspace[index], "kspace").to(self.device)
         given = None if self.masks is None else self.masks[index].to(self.device)
         found = self.sampled(index, kspace, given)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import torch
 from scipy.ndimage import binary_fill_holes
 from torch import Tensor
@@ -29,6 +31,20 @@ _CHANCE = 1.2
 _TOUCHING = 1e-3
 
 
+@dataclass(frozen=True)
+class CoarseMaps:
+    """Maps ``[S, N, GRID, GRID]`` in the scanner's coils, and their coverage ``[S, GRID, GRID]``, positive on the object."""
+
+    fields: Tensor
+    coverage: Tensor
+
+    def at(self, size: tuple[int, int]) -> Tensor:
+        """``[S, N, H, W]``. Unit norm gives the image the coils' root-sum-of-squares shading."""
+        maps = orthonormalize(refine(self.fields, size))
+        maps *= refine(self.coverage, size)[:, None] > 0
+        return maps
+
+
 def _coverage(eigenvalues: Tensor) -> Tensor:
     """Positive on the object. Dim anatomy inside it is no hole."""
     coverage = eigenvalues / eigenvalues.max() - _CROP
@@ -50,12 +66,12 @@ def find_maps(
     size: tuple[int, int],
     sets: int | None,
     pooled: bool,
-) -> tuple[Tensor, float]:
-    """Maps ``[S, N, H, W]``, and the share of the trial's energy that they miss, beyond the noise.
+) -> tuple[CoarseMaps, float]:
+    """Maps, and the share of the trial's energy that they miss, beyond the noise.
 
     ``blocks`` ``[frames, M, h, w]`` and ``trial`` are in whitened coils with noise of level
     ``sigma``, and peak near 1. ``back`` ``[N, M]`` leads to the scanner's coils.
-    ``pooled`` data is the mean of interleaved frames.
+    ``pooled`` data comes from interleaved frames.
     """
     misfit = misfit_matrices(blocks, size, _THRESHOLD, sigma)
     first, eigenvalues = best_set(misfit)
@@ -79,7 +95,5 @@ def find_maps(
         left_by_both = trial.fit(both, covered).unexplained
         if sets == 2 or left_by_both < to_beat:
             fields, coverage, left = both, covered, left_by_both
-    # Unit norm in the scanner's coils gives the image their root-sum-of-squares shading.
-    maps = orthonormalize(refine(mix_coils(back, fields), size))
-    maps *= refine(coverage, size)[:, None] > 0
+    maps = CoarseMaps(mix_coils(back, fields), coverage)
     return maps, max(left - (blocks.shape[1] - 1) * trial.noise, 0) / trial.energy

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,7 +17,8 @@ from deepinv_dgec.scan.arguments import Arguments
 from deepinv_dgec.scan.calibration import calibrate
 from deepinv_dgec.scan.frames import in_slice
 from deepinv_dgec.scan.inputs import Array, Scan
-from deepinv_dgec.scan.posing import Coiled, pose
+from deepinv_dgec.scan.kept_maps import KeptMaps
+from deepinv_dgec.scan.posing import Coiled, pose, pose_series
 from deepinv_dgec.scan.solve import Model, solve_frames
 from deepinv_dgec.tensors import full_precision
 
@@ -37,6 +39,19 @@ class Reconstruction:
     image: Tensor
     error: Tensor
     report: list[dict[str, Any]]
+    _maps: KeptMaps | None = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def coil_maps(self) -> Tensor | None:
+        """
+        The maps that were used, as complex64 ``[slices, sets, coils, H, W]`` in the scanner's coils.
+
+        They can be passed back as ``coil_maps``. A set that a slice does not use is zero, and so are the maps of an
+        empty slice. They take memory only once they are asked for.
+        """
+        return (
+            None if self._maps is None else self._maps.gathered().to(self.image.device)
+        )
 
 
 def prepare(
@@ -61,7 +76,9 @@ def prepare(
     that of ``kspace``. Data and maps are whitened and compressed alike, so a solution of
     the returned problem has the scan's own units and shading.
 
-    :return: ``(y, physics)``, batched over the slices and their frames. The physics is deepinv's ``MRI`` for
+    :return: ``(y, physics)``, batched over the slices. A series has an axis of time, and deepinv's ``DynamicMRI`` or
+        :class:`~deepinv_dgec.physics.DynamicMultiCoilMRI`; with ``share_maps=True`` its frames are in the batch.
+        Otherwise the physics is deepinv's ``MRI`` for
         one coil, its ``MultiCoilMRI`` for one set of maps, :class:`~deepinv_dgec.physics.TrajectoryMRI` for a
         non-Cartesian scan, and :class:`~deepinv_dgec.physics.MultiSetMRI` if the field of view wraps; pass
         ``sets=1`` for a reconstructor that handles only two-channel images. A file's images may still hold
@@ -110,7 +127,9 @@ def prepare(
             slices.append(Coiled(zeros, ~scan.mask, ones, 0, scan.trajectory))
         else:
             slices.append(Coiled.of(scan, calibration).whitened(calibration))
-    return pose(slices)
+    if (length := frames[0].series) == 1:
+        return pose(slices)
+    return pose_series([slices[n : n + length] for n in range(0, len(slices), length)])
 
 
 def estimate_maps(
@@ -230,12 +249,13 @@ def reconstruct(
         model.to(device)
     images = torch.zeros(source.shape, dtype=torch.complex64, device=_home(kspace))
     errors, reports = torch.zeros_like(images.real), []
-    results = solve_frames(source.frames, model, device, refill=refill)
+    maps = KeptMaps(*source.shape[:2])
+    results = solve_frames(maps.watch(source.frames), model, device, refill=refill)
     for row, solved in enumerate(results):
         place = divmod(row, source.shape[1])
         images[place], errors[place] = solved.image, solved.error
         reports.append(solved.report)
-    return Reconstruction(source.restore(images), source.restore(errors), reports)
+    return Reconstruction(source.restore(images), source.restore(errors), reports, maps)
 
 
 def _without_sigma(model: DGEC) -> DGEC:

@@ -15,9 +15,9 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from deepinv_dgec.physics.smooth_fields import (
     GRID,
-    grid_waves,
     polynomials,
     refine,
+    small_waves,
     unit,
 )
 from deepinv_dgec.tensors import box_mean, power
@@ -82,8 +82,7 @@ class Trial:
         for axis, pixels in enumerate(size):
             count, used = mask.shape[axis], mask.any(1 - axis)
             points = min(count + _MARGIN, pixels)
-            every = grid_waves(pixels, torch.arange(count) - count // 2, points)
-            waves.append(every.to(samples)[:, used] / points**0.5)
+            waves.append(small_waves(pixels, count, points).to(samples)[:, used])
         rows, columns = mask.any(1), mask.any(0)
         self._samples = samples[:, rows][:, :, columns]
         self._mask = mask[rows][:, columns].to(samples)
