@@ -163,7 +163,7 @@ def reconstruct(
     To share the files among processes:
 
     \b
-      torchrun --nproc-per-node 2 -m deepinv_dgec reconstruct scans images
+      OMP_NUM_THREADS=4 torchrun --nproc-per-node 2 -m deepinv_dgec reconstruct scans images
     """
     options = {name: value for name, value in locals().items() if name not in _NEUTRAL}
 
