@@ -13,31 +13,17 @@ from deepinv_dgec.cli.jobs import Job
 from deepinv_dgec.cli.messages import say
 from deepinv_dgec.io import RawScan, cfl, dicom
 from deepinv_dgec.io.atomic import write_files
-from deepinv_dgec.io.fourier import crop
 from deepinv_dgec.io.write import Quantity, encode_images, encode_maps
 
 
 @dataclass
 class Results:
-    """Images and error maps ``[slices, frames, H, W]``, a record for each image, and each slice's maps if wanted."""
+    """Images and error maps ``[slices, frames, H, W]``, a record for each image, and the coil maps if wanted."""
 
     images: np.ndarray
     errors: np.ndarray
     records: list[dict[str, Any]] = field(default_factory=list)
-    maps: dict[int, np.ndarray] = field(default_factory=dict)
-
-    def stacked_maps(self, grid: tuple[int, ...]) -> np.ndarray:
-        """``[slices, sets, coils, H, W]``, with zeros for empty slices and for sets that a slice lacks."""
-        shapes = np.array([maps.shape for maps in self.maps.values()])
-        # Slices differ in whether they could drop their oversampling, and spokes may see past the grid.
-        shape = (
-            *shapes[:, :2].max(axis=0),
-            *np.minimum(shapes[:, 2:].min(axis=0), grid),
-        )
-        stacked = np.zeros((len(self.images), *shape), np.complex64)
-        for row, maps in self.maps.items():
-            stacked[row, : len(maps)] = crop(maps, shape[-2:])
-        return stacked
+    maps: np.ndarray | None = None
 
 
 def save(
@@ -61,8 +47,8 @@ def save(
     files = {}
     if job.report:
         files[job.report] = f"{json.dumps(report, indent=2)}\n".encode()
-    if job.maps:
-        files |= encode_maps(job.maps, results.stacked_maps(scan.grid), scan.bart_dims)
+    if job.maps and results.maps is not None:
+        files |= encode_maps(job.maps, results.maps, scan.bart_dims)
     if job.phase:
         files |= encode(job.phase, np.angle(results.images), "phase")
     if job.error_map:

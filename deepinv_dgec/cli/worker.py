@@ -131,6 +131,7 @@ class Worker:
 
         from deepinv_dgec.scan import undersample
         from deepinv_dgec.scan.frames import file_frames, kept_size
+        from deepinv_dgec.scan.kept_maps import KeptMaps
         from deepinv_dgec.scan.solve import solve_frames
 
         if factor := self.undersample:
@@ -147,6 +148,8 @@ class Worker:
             sigmas=sigmas,
             separate_frames=self.separate_frames,
         )
+        kept = KeptMaps(len(indices), scan.shape[1])
+        frames = kept.watch(frames) if job.maps else frames
         wanted = bool(job.error_map or job.report)
         solving = solve_frames(
             frames, self.load(), device, refill=self.refill, error_map=wanted
@@ -161,8 +164,7 @@ class Worker:
             results.images[place] = solved.image.cpu()
             results.errors[place] = solved.error.cpu()
             results.records.append(solved.report)
-            if job.maps and solved.maps is not None and place[0] not in results.maps:
-                results.maps[place[0]] = solved.maps.cpu().resolve_conj().numpy()
+        results.maps = kept.gathered().numpy() if job.maps else None
         return results
 
     def _report(self, scan: RawScan, records: list[Record], seconds: float) -> Record:

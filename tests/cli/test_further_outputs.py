@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from deepinv_dgec import reconstruct
 from deepinv_dgec.cli import main
 from deepinv_dgec.io import open_scan, write_images
+from deepinv_dgec.io.fourier import to_image, to_kspace
 from deepinv_dgec.models.weights import PACKAGED
 
 MASK = (np.arange(32) % 2 == 0) | (abs(np.arange(32) - 16) < 7)
@@ -69,6 +70,21 @@ def test_separate_frames_are_those_of_share_maps():
         difference(np.load("apart.npy"), apart)
         < difference(np.load("joint.npy"), apart) / 10
     )
+
+
+@pytest.mark.parametrize("name", ["maps.npy", "maps.cfl", "maps.h5"])
+def test_saved_maps_can_be_given_back(make_kspace, ismrmrd_header, write_ismrmrd, name):
+    wide = to_kspace(
+        np.pad(to_image(make_kspace(4, 32, 32)), [(0, 0), (16, 16), (0, 0)])
+    )
+    wide += 1e-3 * np.random.default_rng(1).normal(size=(4, 64, 64)).view(complex)
+    readouts = [r for z in range(3) for r in lines(np.roll(wide, z, 0), slice=z)]
+    path = write_ismrmrd(ismrmrd_header((64, 32, 1), (32, 32, 1)), readouts)
+    slices = "--slices", "1:3"
+    assert dgec(path, "x.npy", *slices, "--save-maps", name, "--phase", "p.npy") == 0
+    assert dgec(path, "y.npy", *slices, "--maps", name) == 0
+    assert difference(abs(np.load("y.npy")), abs(np.load("x.npy"))) < 0.02
+    assert_allclose(np.load("p.npy"), np.angle(np.load("x.npy")))
 
 
 def test_dicom_replaces_only_its_own_files(capsys):

@@ -141,6 +141,9 @@ def test_frames_and_slices(spokes, measure, read):
     _, found, along = read(kspace, points)
     assert_array_equal(found[0], kspace)
     assert_array_equal(along[0], points)
+    assert_array_equal(
+        read(kspace.reshape(3, 4, -1), points.reshape(3, -1, 2))[1], found
+    )
     assert read(kspace[[0, 0, 0]], points[0])[0].shape == (3, 1, 4, 10, 64)
     assert read(kspace, points, axes="acxy")[0].shape == (1, 1, 4, 30, 64)
     assert read(kspace[[0, 0]], points[0], axes="acyx")[0].shape == (1, 1, 4, 10, 64)

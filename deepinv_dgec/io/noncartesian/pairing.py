@@ -128,7 +128,11 @@ def _guess(array: StoredArray, points: np.ndarray) -> str:
     samples = readout_axis(points)
     # Python puts the shots just before the samples, MATLAB and BART just after.
     shots = sorted(set(moving) - {samples}, key=lambda a: (abs(a - samples), -a))
-    known |= {samples: "y"} | dict(zip(shots, "x" + "t" * len(shots), strict=False))
+    line = np.moveaxis(points, samples, -2)[(0,) * (points.ndim - 2)]
+    # In [frames, coils, n], each frame is a flat list of its shots.
+    flat = shots and abs(shots[0] - samples) > 1 and shot_length(line) < len(line)
+    known |= {samples: "y"} | dict.fromkeys(shots, "t")
+    known |= dict.fromkeys([] if flat else shots[:1], "x")
     others = [axis for axis in long if axis not in known]
     if not array.is_complex:
         if len(parts := [a for a in others if array.shape[a] == 2]) != 1:
