@@ -23,7 +23,7 @@ BLOCK = 4
 #: Steps of the search, and the share of each pair's best angle that one takes.
 STEPS, DAMPING = 8, 0.7
 #: The side of the box that blurs the phase, twice.
-BLUR = 5
+BLUR = 7
 
 
 @torch.no_grad()

@@ -150,8 +150,9 @@ def step(
     average = second.image.lerp(state.latest, 0.5)
     change = _squared_distance(average, state.average) / error
     image = average if iteration >= AVERAGE_FROM else second.image
-    # With one coil, small details go on gaining contrast after the image as a whole has settled.
-    tolerance = params["tolerance"] * (0.5 if equations.normal.diagonal else 1)
+    # With one coil, and in a series, small details go on gaining contrast after the image as a whole has settled.
+    slow = equations.normal.diagonal or problem.basis is not None
+    tolerance = params["tolerance"] * (0.5 if slow else 1)
     gap = gap / error
     # A gap that grows, though the problem is the same, is the start of an oscillation.
     grows = (gap > (GAP_GROWTH * state.gap).clamp_min(HARMLESS)) & (

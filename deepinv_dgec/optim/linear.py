@@ -15,6 +15,8 @@ from deepinv_dgec.physics.subbands import Subbands
 from deepinv_dgec.tensors import box_mean, per_image
 
 MAX_ALPHA = 0.97
+#: The data say next to nothing about a series' weak components. With the larger gain, their errors would feed themselves.
+MAX_SERIES_ALPHA = 0.85
 #: The share of the twin's input variance that follows the message's profile. The rest is spread evenly.
 PROFILE_SHARE = 0.8
 
@@ -89,7 +91,8 @@ def solve_linear(
     images, corrections = images.transpose(0, 1), corrections.transpose(0, 1)
     if earlier is None:
         twin = inputs[1], outputs[1]
-        alpha = divergence(*twin, subbands).clamp(0, MAX_ALPHA)
+        most = MAX_ALPHA if problem.basis is None else MAX_SERIES_ALPHA
+        alpha = divergence(*twin, subbands).clamp(0, most)
     else:
         assert earlier.twin is not None
         twin, alpha = earlier.twin, earlier.alpha

@@ -34,7 +34,16 @@ def rebase(problem: Problem, state: State, basis: Basis) -> tuple[Problem, State
         variance = mix(shares, m.variance[..., None])[..., 0]
         return Message(coefficients(m.mean), variance, profile=profile)
 
-    rebased = problem.in_basis(basis)
+    # The probe turns too, so that the twin's warm start still fits it.
+    probe = basis.components(
+        old.frames(
+            subbands.transform.synthesise(
+                problem.linear_probe.expand_as(state.message.mean), subbands.img_size
+            )
+        )
+    )
+    probe = torch.where((c := subbands.analyse(probe)) == 0, 1, c.sgn())
+    rebased = replace(problem.in_basis(basis), linear_probe=probe)
     equations, corrections, guard = state.equations, state.corrections, state.safeguard
     if equations is problem.equations:
         equations = rebased.equations

@@ -17,6 +17,9 @@ from deepinv_dgec.physics.equations import (
 from deepinv_dgec.physics.units import Units
 from deepinv_dgec.tensors import peak, per_image, power
 
+#: The masks couple the components, which the preconditioner ignores. So a solve takes this many times more steps.
+EFFORT = 2
+
 
 @dataclass(frozen=True)
 class Basis:
@@ -86,11 +89,17 @@ class TemporalOperator(NormalOperator):
         return self.basis.components(torch.stack([f(image) for f, image in pairs], -4))
 
     def effort(self) -> Tensor:
-        return torch.stack([frame.effort() for frame in self.frames]).amax(0)
+        return EFFORT * torch.stack([frame.effort() for frame in self.frames]).amax(
+            0
+        ).clamp_min(1)
 
     def doubts(self) -> list[str | None]:
+        """Doubt the series with most frames in doubt. A random mask that happens to be regular is helped by the others."""
         reasons = zip(*(frame.doubts() for frame in self.frames), strict=True)
-        return [next(filter(None, each), None) for each in reasons]
+        return [
+            next(filter(None, each)) if 2 * each.count(None) <= len(each) else None
+            for each in reasons
+        ]
 
 
 def compose(frames: Sequence[Equations], basis: Basis) -> Equations:
