@@ -156,7 +156,7 @@ def _trajectory(
         with ExitStack() as stack:
             arrays = _arrays(file, stack)[1]
             name = _find(file, arrays, named, (*beside.TRAJECTORIES, "k"))
-            return arrays[name].load(), name if file.samefile(scan) else None
+            return arrays[name].load(), name if name and file.samefile(scan) else None
     except ValueError as error:
         raise ValueError(f"{option('trajectory')} {given}: {error}") from error
 

@@ -46,6 +46,10 @@ LAYOUTS = {
     "transposed": lambda k, t: (k.T, t),
     "flat": lambda k, t: (k.reshape(4, -1), t.reshape(-1, 2)),
     "flat columns": lambda k, t: (k.reshape(4, -1).T, t.reshape(-1, 2).T),
+    "flat across shots": lambda k, t: (
+        k.T.reshape(-1, 4),
+        t.swapaxes(0, 1).reshape(-1, 2),
+    ),
     "flat k-space": lambda k, t: (k.reshape(4, -1), t.T),
     "flat trajectory": lambda k, t: (k.T, t.reshape(-1, 2)),
     "real parts": lambda k, t: (np.stack([k.real, k.imag], -1), t),
@@ -191,6 +195,7 @@ def test_refusals(spokes, measure, read):
     kspace = measure(points)
     stack = to_kspace(SLAB[:, None, None, None] * kspace, [0])
     heights = np.arange(-4, 4)[:, None, None]
+    arms = spokes(40)[:, 32:]
     turned = np.stack([spokes(10, z) for z in range(8)])
     epi = np.stack(np.meshgrid(np.arange(-16, 16, 0.5), np.arange(-16, 16)), -1)
     epi[1::2] = epi[1::2, ::-1]
@@ -203,6 +208,8 @@ def test_refusals(spokes, measure, read):
         (kspace, points, {"shape": (10**6, 10**6), "trajectory_units": "fov"}, "limit"),
         (kspace, points, {"trajectory_units": "mm"}, "unknown"),
         (kspace, points, {"domain": "image"}, "omit domain"),
+        (measure(arms).T.reshape(-1, 4), arms, {}, "another order"),
+        (kspace, 0 * points, {}, "only zeros"),
         (kspace, points * [1, 0], {}, "one axis"),
         (abs(kspace), points, {}, "is real"),
         (np.fft.fftshift(kspace, -1), points, {}, "another scan's"),

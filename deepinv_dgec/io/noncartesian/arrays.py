@@ -18,7 +18,7 @@ from deepinv_dgec.io.noncartesian.points import (
     check_image,
     heights,
     radii,
-    shot_length,
+    shot_order,
     three_dimensional,
 )
 from deepinv_dgec.io.noncartesian.stacks import number_heights, split_partitions
@@ -57,17 +57,16 @@ def to_traced_scan(
     laid, axes = pair(array, tracing.trajectory, layout.axes)
     shape, echoes, read = by_slice(array, axes, layout)
     points = _by_slice(laid, axes, array.shape)
-    if shape[3] == 1:
-        points = points.reshape(
-            *points.shape[:2], -1, shot_length(points[0, 0, 0]), points.shape[-1]
-        )
+    flat = shape[3] == 1
+    shots = (..., 0, shot_order(points[0, 0, 0])) if flat else (...,)
+    points = points[(*shots, slice(None))]
     shape = (*shape[:3], *points.shape[2:4])
     scaling = find_scaling(points[..., :2], tracing)
     planar = points[..., :2] * scaling.factors
     scan = RawScan(
         format,
         shape,
-        lambda index: read(index).reshape(shape[1:]),
+        lambda index: read(index)[shots],
         image_size=scaling.size,
         read_trajectory=lambda index: planar[index % len(planar)],
     )

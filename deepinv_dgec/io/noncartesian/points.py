@@ -56,6 +56,16 @@ def shot_length(points: np.ndarray) -> int:
     return length if length >= _SHORTEST_SHOT else len(points)
 
 
+def shot_order(points: np.ndarray) -> np.ndarray:
+    """The indices ``[shots, samples]`` into a flat list, which may also take one sample from each shot in turn."""
+    indices, length = np.arange(len(points)), shot_length(points)
+    if length < len(points):
+        return indices.reshape(-1, length)
+    counts = [n for n in range(1, length // _SHORTEST_SHOT + 1) if length % n == 0]
+    shots = min(counts, key=lambda n: radii(points[n:] - points[:-n]).mean(), default=1)
+    return indices.reshape(-1, shots).T
+
+
 def is_grid(points: np.ndarray) -> bool:
     """Whether each coordinate of ``[..., 2 or 3]`` changes along one axis only, as in Cartesian k-space."""
     spans = [np.ptp(points, axis) for axis in range(points.ndim - 1)]
@@ -91,9 +101,9 @@ def check_image(kspace: np.ndarray, points: np.ndarray, force: bool) -> None:
     if abs(np.mean(steps**2)) > 0.8 and abs(np.mean(steps)) < 0.5:
         raise unsupported("EPI (its trajectory runs to and fro along parallel lines)")
     energy = np.square(np.abs(kspace[:, held]) / np.abs(kspace).max()).sum(axis=0)
-    radius = radii(points)[held]
-    bright = energy >= max(np.quantile(energy, 0.99), 10 * np.median(energy))
-    if bright.sum() >= 8 and np.median(radius[bright]) > 0.6 * np.median(radius):
+    bright = np.sum(energy >= max(np.quantile(energy, 0.99), 10 * np.median(energy)))
+    central = energy[np.argsort(radii(points)[held])[:bright]]
+    if bright >= 8 and np.median(central) < np.quantile(energy, 0.75):
         doubt(
             "its brightest samples are not those that the trajectory puts near the centre of "
             f"k-space, so {option('trajectory')} is another scan's or in another order",

@@ -41,6 +41,13 @@ class Tracing:
     shape: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
+        given = self.trajectory
+        if given is not None and not (
+            given.dtype.kind in "iufc" and given.size > 3 and given.any()
+        ):
+            raise ValueError(
+                f"its trajectory holds no coordinates, or only zeros; check {option('trajectory')}"
+            )
         if self.units not in (None, *UNITS):
             raise ValueError(
                 f"unknown {option('trajectory_units')} '{self.units}'; use one of {', '.join(UNITS)}"
