@@ -73,6 +73,15 @@ class Trajectory:
             2 * self.points, self.mask, (2 * self.size[0], 2 * self.size[1])
         )
 
+    def within(
+        self, radius: float, kspace: Tensor, size: tuple[int, ...]
+    ) -> tuple[Trajectory, Tensor]:
+        """The points in a central square as one shot, for images of ``size``, and their samples of ``kspace``."""
+        inside = self.mask & (self.points.abs() < radius).all(-1)
+        return Trajectory(
+            self.points[inside][None], inside[inside][None], size
+        ), kspace[:, None, inside]
+
     def resolved(self) -> Trajectory:
         """The same points on the smallest grid that holds them, if that is much smaller."""
         side = 2 * math.ceil(float(self.points.norm(dim=-1).max()))

@@ -6,12 +6,15 @@ projection is noise wherever it misses the object's edges.
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
+from deepinv_dgec.physics.centre import Centre
 from deepinv_dgec.physics.noise_estimation import without_signal
 from deepinv_dgec.physics.nufft import Trajectory
-from deepinv_dgec.physics.whitening import sample_covariance
+from deepinv_dgec.physics.whitening import noise_level, sample_covariance
 
 #: Samples in a stretch, and the most stretches that are used.
 _STRETCH, _STRETCHES = 24, 1024
@@ -19,6 +22,8 @@ _STRETCH, _STRETCHES = 24, 1024
 _PASSBAND = 0.36
 #: The share of the samples that counts as far from the centre, and the share of their frequencies that is quiet.
 _OUTER, _QUIET = 0.35, 0.25
+#: Fewest redundant samples that a level is read from.
+_FREEDOM = 10
 
 
 def readout_covariance(kspace: Tensor, trajectory: Trajectory) -> Tensor:
@@ -41,3 +46,17 @@ def readout_covariance(kspace: Tensor, trajectory: Trajectory) -> Tensor:
     levels = spectra.abs().square().mean((0, 1))
     quiet = levels.topk(max(round(_QUIET * len(levels)), 1), largest=False).indices
     return without_signal(sample_covariance(spectra[..., quiet]))
+
+
+def residual_level(centre: Centre) -> float:
+    """A bound on the noise level from the centre, where shots agree up to their noise unless the scan has flaws."""
+    freedom = float(centre.redundancy.sum()) * len(centre.samples)
+    if freedom < _FREEDOM:
+        return math.inf
+    return math.sqrt(centre.unexplained / freedom / 2) * (1 + freedom**-0.5)
+
+
+def lowered(covariance: Tensor, level: float) -> Tensor:
+    """A covariance, scaled down to a noise level if that is the lower."""
+    own = noise_level(covariance)
+    return covariance * (level / own) ** 2 if level < own else covariance

@@ -10,10 +10,11 @@ from deepinv.physics import LinearPhysics, NonCartesianMRI
 from torch import Tensor
 
 from deepinv_dgec.physics.cartesian import Coils, normalise_maps
+from deepinv_dgec.physics.centre import Centre
 from deepinv_dgec.physics.equations import Equations, Measurements, NormalOperator
 from deepinv_dgec.physics.noise_model import as_sigma
 from deepinv_dgec.physics.nufft import Trajectory
-from deepinv_dgec.physics.readout_noise import readout_covariance
+from deepinv_dgec.physics.readout_noise import readout_covariance, residual_level
 from deepinv_dgec.physics.trajectory_mri import TrajectoryMRI
 from deepinv_dgec.physics.units import Units
 from deepinv_dgec.physics.whitening import noise_level
@@ -96,6 +97,11 @@ def unpack(
     )
 
 
+def _noise_level(kspace: Tensor, trajectory: Trajectory) -> float:
+    outer = noise_level(readout_covariance(kspace, trajectory))
+    return min(outer, residual_level(Centre.of(kspace, trajectory)))
+
+
 def measure(
     y: Tensor,
     physics: LinearPhysics,
@@ -129,8 +135,8 @@ def measure(
     )
     repeats = unit.new_tensor([k.repeats for k in trajectories])
     if sigma is None:
-        covariances = map(readout_covariance, kspace.detach(), trajectories)
-        sigma = data_unit * unit.new_tensor([noise_level(c) for c in covariances])
+        levels = list(map(_noise_level, kspace.detach(), trajectories))
+        sigma = data_unit * unit.new_tensor(levels)
     sigma = (as_sigma(sigma, unit) / unit / repeats.sqrt()).to(precision)
     equations = Equations(normal, adjoint * per_image(1 / image_unit), noise)
     return Measurements(

@@ -1,47 +1,153 @@
-"""Noise, whitening, coil compression and coil maps for a non-Cartesian slice, or for its frames."""
+"""Noise, corrections, whitening, coil compression and coil maps for a non-Cartesian slice, or for its frames."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
+from torch import Tensor
 
-from deepinv_dgec.physics.espirit import espirit_maps
-from deepinv_dgec.physics.noise_estimation import NoiseBound
+from deepinv_dgec.physics.centre import Centre
+from deepinv_dgec.physics.noise_estimation import NoiseBound, evenly_spaced
 from deepinv_dgec.physics.nufft import Trajectory
-from deepinv_dgec.physics.readout_noise import readout_covariance
-from deepinv_dgec.physics.whitening import noise_level
+from deepinv_dgec.physics.readout_noise import (
+    lowered,
+    readout_covariance,
+    residual_level,
+)
+from deepinv_dgec.physics.whitening import mix_coils, noise_level
 from deepinv_dgec.scan.calibration import Calibration
 from deepinv_dgec.scan.inputs import Slice
+from deepinv_dgec.scan.maps import CoarseMaps
 from deepinv_dgec.scan.mixing import find_mixer, mean_snr
 from deepinv_dgec.scan.noise import noise_of
-from deepinv_dgec.tensors import fft2c
+from deepinv_dgec.scan.noncartesian.agreement import (
+    disagreement,
+    doubt_about,
+    require_central_peak,
+)
+from deepinv_dgec.scan.noncartesian.corrections import Corrections
+from deepinv_dgec.scan.noncartesian.inputs import traced
+from deepinv_dgec.scan.noncartesian.joint_maps import RADIUS, joint_maps
+from deepinv_dgec.tensors import peak
+
+#: Frames are pooled until they cover this share of the cells that the maps come from, or are this many.
+_ENOUGH, _MOST_FRAMES = 0.6, 24
+#: What the maps cannot model acts like noise. Its level is this share of that near the centre, where signal is strong.
+_MISFIT_SHARE = 0.4
+
+
+def _brightest(frames: Sequence[Slice]) -> int:
+    """The index of a bright frame, without reading all of them."""
+    peaks = {
+        i: float(f.kspace.abs().max())
+        for i in evenly_spaced(len(frames))
+        if not (f := frames[i]).empty
+    }
+    return (
+        max(peaks, key=peaks.__getitem__)
+        if peaks
+        else next(i for i, f in enumerate(frames) if not f.empty)
+    )
+
+
+def _middle(frame: Slice) -> Tensor:
+    """Each coil's mean sample next to the centre."""
+    radii = traced(frame).points.norm(dim=-1)[frame.mask]
+    return (
+        frame.kspace[:, frame.mask][:, radii < radii.min() + 0.5]
+        .to(torch.complex128)
+        .mean(1)
+    )
+
+
+def _pooled(frames: Sequence[Slice], first: Slice, index: int) -> Slice:
+    """A frame with the shots of as few neighbours as the maps need, each turned to its phase."""
+    scan = first
+    for other in sorted(range(len(frames)), key=lambda i: abs(i - index))[
+        1:_MOST_FRAMES
+    ]:
+        centre, _ = traced(scan).within(RADIUS, scan.kspace, (4 * RADIUS,) * 2)
+        if (1 / centre.density).sum() > _ENOUGH * (2 * RADIUS) ** 2:
+            break
+        frame = frames[other]
+        if frame.empty or (
+            frame.mask.equal(first.mask)
+            and traced(frame).points.equal(traced(first).points)
+        ):
+            continue
+        turn = torch.exp(1j * _middle(frame).vdot(_middle(first)).angle())
+        mask, points = (
+            torch.cat([scan.mask, frame.mask]),
+            torch.cat([traced(scan).points, traced(frame).points]),
+        )
+        kspace = torch.cat([scan.kspace, turn * frame.kspace], 1)
+        scan = replace(
+            scan,
+            kspace=kspace,
+            mask=mask,
+            trajectory=Trajectory(points, mask, traced(scan).size),
+        )
+    return scan
 
 
 def calibrate_traced(frames: Sequence[Slice], sets: int | None = None) -> Calibration:
     """One calibration for the frames of a slice, of which at least one is not empty."""
-    frames = [frame for frame in frames if not frame.empty]
-    scan = frames[0]
-    assert scan.trajectory is not None
-    kspace = torch.cat([f.kspace for f in frames], 1)
-    points = torch.cat([f.trajectory.points for f in frames if f.trajectory])
-    pooled = Trajectory(
-        points, torch.cat([f.mask for f in frames]), scan.trajectory.size
-    )
-    noise = noise_of(scan, NoiseBound(readout_covariance(kspace, pooled), False))
-    mixer, _ = find_mixer(
-        noise.plausible, kspace, mean_snr(kspace, noise.plausible), True
-    )
-    maps, source = scan.maps, "given"
-    if maps is None and len(kspace) == 1:
-        maps, source = kspace.new_ones(1, 1, *pooled.size), "none"
-    elif maps is None:
-        centre = Trajectory(points, pooled.mask & (points.abs() < 12).all(-1), (24, 24))
-        height, width = pooled.size
-        maps, source = (
-            espirit_maps(fft2c(centre.grid(kspace)), (height, width))[0],
-            "estimated",
+    if sets == 2:
+        raise ValueError(
+            "A non-Cartesian scan does not wrap, and has one set of maps. Leave out sets."
         )
+    frame = frames[index := _brightest(frames)]
+    scan = _pooled(frames, frame, index)
+    require_central_peak(scan)
+    # In these units, squares neither overflow nor underflow.
+    unit = float(peak(scan.kspace[None]))
+    bound = readout_covariance(scan.kspace, traced(scan))
+    corrections = Corrections.find(
+        replace(scan, kspace=scan.kspace / unit), noise_level(bound) / unit
+    )
+    gain = corrections.gain(traced(scan).size)
+    scan, frame = corrections(scan), corrections(frame)
+    # Frames may differ in contrast, so only the shots of one must agree.
+    centre = Centre.of(frame.kspace / gain, traced(frame))
+    share = disagreement(centre, noise_level(bound))
+    doubt, bound = doubt_about(share), lowered(bound, residual_level(centre))
+
+    trajectory, kspace = traced(scan), scan.kspace / gain
+    noise, maps, coarse = noise_of(scan, NoiseBound(bound, False)), scan.maps, None
+    # The mean power of k-space, as if it were sampled evenly.
+    snr = (
+        mean_snr(kspace * trajectory.weights.sqrt(), noise.plausible)
+        * scan.mask.numel()
+        / math.prod(trajectory.size)
+    )
+    if maps is not None or len(kspace) == 1:
+        source = "none" if maps is None else "given"
+        maps = kspace.new_ones(1, 1, *trajectory.size) if maps is None else maps
+        mixer, _ = find_mixer(
+            noise.plausible, maps.transpose(0, 1).flatten(1, 2), snr, False
+        )
+    else:
+        source, (height, width) = "estimated", trajectory.size
+        mixer, back = find_mixer(
+            noise.plausible,
+            trajectory.within(RADIUS, kspace, (height, width))[1],
+            snr,
+            True,
+        )
+        sigma = noise_level(mixer @ noise.plausible @ mixer.mH) / unit
+        fit = joint_maps(mix_coils(mixer / unit, kspace), trajectory, sigma)
+        coarse = CoarseMaps(
+            mix_coils(back, fit.maps[None]), torch.ones_like(fit.maps.real[:1])
+        )
+        maps = coarse.at((height, width))
+        if noise.source == "estimated" and _MISFIT_SHARE * fit.level > sigma:
+            noise = noise_of(
+                scan,
+                NoiseBound(bound * (_MISFIT_SHARE * fit.level / sigma) ** 2, False),
+            )
     report = {
         "noise": noise.source,
         "sigma": noise_level(noise.covariance),
@@ -49,7 +155,9 @@ def calibrate_traced(frames: Sequence[Slice], sets: int | None = None) -> Calibr
         "virtual_coils": len(mixer),
         "coil_maps": source,
         "sets": len(maps),
+        "disagreement": share,
     }
+    sigma = gain * noise_level(mixer @ noise.covariance @ mixer.mH)
     return Calibration(
-        mixer, noise_level(mixer @ noise.covariance @ mixer.mH), maps, report
+        mixer, sigma, maps, report | corrections.report(), corrections, doubt, coarse
     )

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from deepinv_dgec.io.noncartesian.units import resolved_shape
 from deepinv_dgec.layout import MAX_SLICE, fit_maps
 from deepinv_dgec.physics.nufft import Trajectory
 from deepinv_dgec.physics.problem import MAX_PIXELS
@@ -56,15 +57,9 @@ def image_shape(points: Tensor, shape: Sequence[int] | None) -> tuple[int, int]:
     """The image's size, which must suit the trajectory. By default it is the one that the trajectory resolves."""
     reach = points.abs().flatten(0, -2).amax(0).tolist()
     if shape is None:
-        # Few shots need not point along the axes.
-        sides = (
-            [float(points.norm(dim=-1).max())] * 2
-            if min(reach) > 0.8 * max(reach)
-            else reach
-        )
         if max(reach) < MIN_SIDE:
             raise ValueError(_other_units(reach, "any image"))
-        shape = [2 * math.ceil(min(side, 1.25 * max(reach)) - 0.25) for side in sides]
+        shape = resolved_shape(points.cpu().numpy())
     if not (
         hasattr(shape, "__len__")
         and len(shape) == 2
@@ -96,6 +91,20 @@ def _other_units(reach: list[float], image: str) -> str:
         f"The trajectory reaches {reach[0]:.4g} and {reach[1]:.4g} cycles per field of view, which does not fit {image}. "
         "Multiply cycles per pixel by the image's side, and radians by that side over 2 pi."
     )
+
+
+def traced(frame: Slice) -> Trajectory:
+    """The trajectory of a frame that has one."""
+    assert frame.trajectory is not None
+    return frame.trajectory
+
+
+def _padding(points: Tensor) -> Tensor:
+    """The zeros that fill up a trajectory that is shorter than its readout. No gradient jumps back to the centre."""
+    radii = points.norm(dim=-1)
+    trailing = (radii == 0).flip(1).cumprod(1).flip(1).bool()
+    before = radii.gather(1, ((~trailing).sum(1, keepdim=True) - 1).clamp_min(0))
+    return trailing & (before > 0.25 * radii.max())
 
 
 class TracedScan(Scan):
@@ -132,7 +141,12 @@ class TracedScan(Scan):
         points = self.points[index % len(self.points)].to(self.device)
         # Samples past the edge would fold back in, as detail that the image cannot hold.
         inside = (points.abs() <= points.new_tensor(self.size) / 2 + 0.5).all(-1)
-        mask = kspace.any(0) & inside & (True if given is None else given)
+        mask = (
+            kspace.any(0)
+            & inside
+            & ~_padding(points)
+            & (True if given is None else given)
+        )
         if mask.any() and (nearest := float(points[mask].norm(dim=-1).min())) > _HOLE:
             raise ValueError(
                 f"The trajectory has a hole at the centre of k-space: its nearest sample is {nearest:.3g} cycles per "

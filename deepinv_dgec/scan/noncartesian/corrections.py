@@ -1,0 +1,99 @@
+"""Mending the frames of a non-Cartesian slice, all in the same way."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from deepinv_dgec.physics.centre import Centre
+from deepinv_dgec.physics.nufft import Trajectory
+from deepinv_dgec.scan.inputs import Slice
+from deepinv_dgec.scan.noncartesian.field_of_view import needed_size
+from deepinv_dgec.scan.noncartesian.inputs import traced
+from deepinv_dgec.scan.noncartesian.spokes import effects, find_faults
+from deepinv_dgec.tensors import power
+
+#: The most samples that a receiver takes to settle, and how much worse than the others such a sample fits.
+_SETTLING, _OUTLIER = 8, 10.0
+
+
+def _unsettled(centre: Centre) -> int:
+    """How many samples at the start of each shot are spoilt, as by the receiver's filter."""
+    if not (centre.places == 0).any():
+        return 0
+    left, whole = (
+        torch.bincount(centre.places, power(x).sum(0))
+        for x in (centre.residual, centre.samples)
+    )
+    shares = left / whole
+    # Spoilt samples drag the fit away from their sound neighbours, so only the worst count.
+    bad = (shares > (_OUTLIER * shares.nanmedian()).clamp_min(0.01)) & (
+        shares > 0.1 * shares[0]
+    )
+    return int(bad[:_SETTLING].cumprod(0).sum())
+
+
+@dataclass(frozen=True)
+class Corrections:
+    """Called with a frame, this gives it its true trajectory, on the grid of ``size``."""
+
+    #: The grid to solve on, which may reach past the field of view.
+    size: tuple[int, ...]
+    #: The samples to leave out at the start of each shot.
+    skipped: int = 0
+    #: Those of :func:`~deepinv_dgec.scan.noncartesian.spokes.effects`.
+    faults: Tensor | None = None
+
+    @classmethod
+    def find(cls, scan: Slice, sigma: float) -> Corrections:
+        """The corrections that some shots call for, given their noise level."""
+        centre = Centre.of(scan.kspace, traced(scan))
+        found = cls(traced(scan).size, _unsettled(centre))
+        if found.skipped:
+            centre = Centre.of(scan.kspace, traced(found(scan)))
+        found = replace(found, faults=find_faults(centre, traced(scan)))
+        # The caller's maps say where the anatomy is.
+        if scan.maps is not None:
+            return found
+        return replace(found, size=needed_size(scan.kspace, traced(found(scan)), sigma))
+
+    def gain(self, size: tuple[int, ...]) -> float:
+        """The factor on k-space that keeps the brightness of an image of ``size`` on the wider grid."""
+        return math.sqrt(math.prod(size) / math.prod(self.size))
+
+    def __call__(self, frame: Slice) -> Slice:
+        trajectory = traced(frame)
+        if not self.skipped and self.faults is None and self.size == trajectory.size:
+            return frame
+        points, kspace, mask = trajectory.points, frame.kspace, frame.mask.clone()
+        if self.faults is not None and (table := effects(trajectory)) is not None:
+            change = (table @ self.faults.to(table))[:, None]
+            points, kspace = (
+                points + change[..., :2],
+                kspace * torch.exp(-1j * change[..., 2]),
+            )
+        mask[:, : self.skipped] = False
+        points = points * (
+            points.new_tensor(self.size) / points.new_tensor(trajectory.size)
+        )
+        kspace = kspace * (self.gain(trajectory.size) * mask)
+        return replace(
+            frame,
+            kspace=kspace,
+            mask=mask,
+            trajectory=Trajectory(points, mask, self.size),
+        )
+
+    def report(self) -> dict[str, Any]:
+        """What was corrected, ready for JSON."""
+        faults = None if self.faults is None else self.faults.tolist()
+        return {
+            "delays": faults and faults[:3],
+            "eddy_phase": faults and faults[3:],
+            "skipped_samples": self.skipped,
+            "grid": list(self.size),
+        }

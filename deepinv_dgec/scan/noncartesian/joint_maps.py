@@ -1,0 +1,189 @@
+r"""Coil maps and a small image, estimated together from the centre of k-space.
+
+The method is regularised Gauss-Newton, as in NLINV (Uecker et al., Magn. Reson. Med. 60, 2008), so no part of
+k-space need be fully sampled. It minimises
+
+.. math:: \|\sqrt{w} (y - F(s \rho))\|^2 / \tau + \|\rho\|_\Lambda^2 + \sum_j |a_j|^2 / p_j
+
+over the image :math:`\rho` and the maps :math:`s = \sum_j a_j \phi_j`, while :math:`\tau` falls towards the noise.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from deepinv_dgec.optim.cg import conjugate_gradient
+from deepinv_dgec.physics.nufft import Trajectory
+from deepinv_dgec.physics.smooth_fields import GRID, unit, unwind
+from deepinv_dgec.physics.toeplitz import convolve
+from deepinv_dgec.scan.grids import resample
+from deepinv_dgec.tensors import box_mean, power
+
+#: The radius of the samples that are used, and the image's side. Maps widen its spectrum, so it has room to spare.
+RADIUS, _SIDE = 16, 56
+#: Cosines along each axis. They span more than the field of view, so that maps need not level off at its edge.
+_TERMS, _SPAN = 16, 1.25
+_NEWTON_STEPS, _CG_STEPS = 6, 8
+#: The first value of tau, its factor per step, and its floor above the noise, for an image near 1.
+_FIRST, _FALL, _FLOOR = 0.1, 0.25, 1e-4
+_IMAGE_PRIOR = 0.02
+
+
+def _cosines(positions: Tensor) -> Tensor:
+    """``[positions, terms]``, for positions in fields of view from the centre."""
+    return torch.cos(
+        math.pi
+        * (positions[:, None] / _SPAN + 0.5)
+        * torch.arange(_TERMS).to(positions)
+    )
+
+
+def _filter(x: Tensor, spectrum: Tensor) -> Tensor:
+    return torch.fft.ifft2(torch.fft.fft2(x) * spectrum)
+
+
+class _Problem:
+    """The centre of k-space, in units in which its image is near 1."""
+
+    def __init__(self, kspace: Tensor, trajectory: Trajectory) -> None:
+        centre, samples = trajectory.within(RADIUS, kspace, (_SIDE, _SIDE))
+        radii = centre.points.norm(dim=-1)
+        # Half a pixel's shift makes the grid reach equally far to both edges.
+        self.centre, self.samples = (
+            centre,
+            samples * torch.exp(1j * math.pi * centre.points.sum(-1) / _SIDE),
+        )
+        samples = self.samples / centre.density
+        gridded = centre.adjoint(samples)
+        energy = power(gridded).sum(0)
+        self.scale = float((energy.square().sum() / energy.sum()).sqrt())
+        self.gridded = gridded / self.scale
+        self.blurred = (
+            centre.adjoint(samples * torch.exp(-((radii / 4) ** 2))) / self.scale
+        )
+        kernel = centre.kernel(1 / centre.density)
+        self.kernel = kernel.mT.contiguous() + 0j
+        smooth = box_mean(torch.fft.fftshift(kernel)[None], 5)[0]
+        self.seen = torch.fft.ifftshift(smooth)[::2, ::2].clamp_min(0)
+
+        frequencies = torch.fft.fftfreq(_SIDE, 1 / _SIDE).to(radii)
+        self.image_cost = _IMAGE_PRIOR * (
+            1 + (frequencies[:, None] ** 2 + frequencies**2) / 9
+        )
+        orders = torch.arange(_TERMS).to(radii)
+        self.term_cost = (1 + (orders[:, None] ** 2 + orders**2) / 9).flatten() ** 4
+        self.basis = _cosines((torch.arange(_SIDE).to(radii) + 0.5) / _SIDE - 0.5) + 0j
+
+    def maps(self, terms: Tensor) -> Tensor:
+        return self.basis @ terms.view(-1, _TERMS, _TERMS) @ self.basis.T
+
+    def terms(self, maps: Tensor) -> Tensor:
+        """The adjoint of :meth:`maps`."""
+        return (self.basis.T @ maps @ self.basis).flatten(1)
+
+    def term_covariance(self, intensity: Tensor, tau: float) -> Tensor:
+        """The inverse of the terms' normal matrix, if an image of this intensity were fully sampled."""
+        line = self.basis.real
+        pairs = (line[:, :, None] * line[:, None]).flatten(1).double()
+        moments = (
+            (pairs.T @ intensity.double() @ pairs).view((_TERMS,) * 4).transpose(1, 2)
+        )
+        normal = moments.reshape(_TERMS**2, -1) + (tau * self.term_cost).diag()
+        return torch.cholesky_inverse(torch.linalg.cholesky(normal)).to(self.basis)
+
+    def level(self, coils: Tensor) -> float:
+        """The noise level that would explain what some coil images leave of the outer samples."""
+        outer = self.centre.points.norm(dim=-1) > RADIUS / 2
+        residual = (self.samples - self.scale * self.centre.forward(coils))[:, outer]
+        # The image absorbs one sample in each cell, and more where the coils unfold it.
+        freedom = residual.numel() - min(residual.numel() / 2, 3.2 * RADIUS**2)
+        return (
+            math.sqrt(float(power(residual).sum()) / freedom / 2)
+            if freedom
+            else math.inf
+        )
+
+    def start(self) -> tuple[Tensor, Tensor]:
+        """The image and terms of the blurred coil images. Maps whose phase had a pole would leave a hole in the image."""
+        field = unwind(unit(resample(self.blurred, (GRID, GRID)).movedim(0, -1)))
+        intensity = power(self.blurred).sum(0)
+        guess = resample(field.movedim(-1, 0), intensity.shape)
+        terms = self.terms(guess * intensity) @ self.term_covariance(intensity, _FIRST)
+        maps = self.maps(terms)
+        return (maps.conj() * self.blurred).sum(0) / (power(maps).sum(0) + 0.05), terms
+
+    def step(self, image: Tensor, terms: Tensor, tau: float) -> tuple[Tensor, Tensor]:
+        """One Gauss-Newton step."""
+        maps = self.maps(terms)
+        maps_h, image_h = maps.conj_physical(), image.conj_physical()
+        covariance = self.term_covariance(power(image), tau)
+        shading = (power(maps).sum(0) + 0.05).rsqrt()
+        sharpening = 1 / (self.seen + tau * self.image_cost + 0.1)
+
+        def join(pixels: Tensor, coefficients: Tensor) -> Tensor:
+            return torch.cat([pixels.flatten(), coefficients.flatten()])[None, None]
+
+        def split(both: Tensor) -> tuple[Tensor, Tensor]:
+            pixels, coefficients = both.flatten().split([image.numel(), terms.numel()])
+            return pixels.view_as(image), coefficients.view_as(terms)
+
+        def gradient(misfit: Tensor, pixels: Tensor, coefficients: Tensor) -> Tensor:
+            return join(
+                (maps_h * misfit).sum(0) + _filter(pixels, tau * self.image_cost),
+                self.terms(image_h * misfit) + tau * self.term_cost * coefficients,
+            )
+
+        def normal(both: Tensor) -> Tensor:
+            pixels, coefficients = split(both)
+            coils = maps * pixels + image * self.maps(coefficients)
+            return gradient(convolve(coils, self.kernel), pixels, coefficients)
+
+        def precondition(both: Tensor) -> Tensor:
+            pixels, coefficients = split(both)
+            return join(
+                shading * _filter(shading * pixels, sharpening),
+                coefficients @ covariance,
+            )
+
+        slope = gradient(
+            self.gridded - convolve(maps * image, self.kernel), -image, -terms
+        )
+        change = conjugate_gradient(
+            normal, slope, torch.zeros_like(slope), precondition, _CG_STEPS
+        )
+        image, terms = split(join(image, terms) + change)
+        # The priors would trade the maps' size for the image's.
+        size = (power(self.maps(terms) * image).sum() / power(image).sum()).sqrt()
+        return image * size, terms / size
+
+
+@dataclass(frozen=True)
+class JointFit:
+    """Maps ``[N,GRID,GRID]`` of unit norm and smooth phase, from edge to edge of the image."""
+
+    maps: Tensor
+    #: The noise level that would explain what the fit leaves, which bounds the true one.
+    level: float
+
+
+def joint_maps(kspace: Tensor, trajectory: Trajectory, sigma: float) -> JointFit:
+    """Fit ``kspace`` ``[N,shots,samples]``, which peaks near 1, and has white noise of level ``sigma``."""
+    problem = _Problem(kspace, trajectory)
+    image, terms = problem.start()
+    floor = 2 * (sigma / problem.scale) ** 2 + _FLOOR
+    for step in range(_NEWTON_STEPS):
+        image, terms = problem.step(image, terms, max(_FIRST * _FALL**step, floor))
+    rows, columns = (
+        _cosines(torch.linspace(-(n // 2), (n - 1) // 2, GRID) / n).to(terms)
+        for n in trajectory.size
+    )
+    field = rows @ terms.view(-1, _TERMS, _TERMS) @ columns.T
+    field = unwind(unit(field.movedim(0, -1)))
+    mean = field.sum((0, 1))
+    field = field * mean[mean.abs().argmax()].sgn().conj()
+    coils = problem.maps(terms) * image
+    return JointFit(field.movedim(-1, 0), problem.level(coils))
