@@ -17,13 +17,16 @@ from deepinv_dgec.physics.temporal import Basis
 from deepinv_dgec.tensors import box_mean, choose, power
 
 #: The iterations, counted from 0, before which the basis is learnt anew. None of them reuses its twin.
-RELEARN = (1, 3, 6)
+RELEARN = (1, 3, 6, 9)
 #: The side of a block of coefficients.
 BLOCK = 4
 #: Steps of the search, and the share of each pair's best angle that one takes.
 STEPS, DAMPING = 8, 0.7
+RIDGE = 1.0
 #: The side of the box that blurs the phase, twice.
 BLUR = 7
+#: A phase always fits some of the image's errors, so it must lower the cost to this share.
+PHASE_PAYS = 0.95
 
 
 @torch.no_grad()
@@ -44,10 +47,10 @@ def learn_basis(problem: Problem, state: State | None = None) -> Basis:
         _search(_blocks(subbands.analyse(each) * gains[:, None]), old.matrix)
         for each in (frames, frames * phase.conj())
     )
-    gains = turned_cost < plain_cost
-    if not gains.any():
+    phased = turned_cost < PHASE_PAYS * plain_cost
+    if not phased.any():
         return Basis(plain)
-    return Basis(choose(gains, turned, plain), choose(gains, phase, 1))
+    return Basis(choose(phased, turned, plain), choose(phased, phase, 1))
 
 
 def _smooth_phase(frames: Tensor) -> Tensor:
@@ -94,5 +97,6 @@ def _improved(matrix: Tensor, blocks: Tensor) -> Tensor:
     slope = slope - slope.mH
     cross = weights @ energy.mT
     cross = cross - cross.diagonal(dim1=1, dim2=2)[..., None]
-    angles = torch.atan2(2 * slope.abs(), cross + cross.mT) / 2
+    # Without the ridge, rounding would decide the angle of two components that are alike.
+    angles = torch.atan2(2 * slope.abs(), cross + cross.mT + RIDGE) / 2
     return matrix @ torch.linalg.matrix_exp(DAMPING * angles * slope.sgn())

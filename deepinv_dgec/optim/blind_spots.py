@@ -30,10 +30,12 @@ def unseen_texture(problem: Problem, x: Tensor, phase: Tensor) -> Tensor:
     """
     detail = (x - box_mean(x, 3)) * phase.conj()
     along, across = (box_mean(part.square(), 9) for part in (detail.real, detail.imag))
-    unit = along.mean((-2, -1), keepdim=True) + 1e-30
+    # The weak components of a series hide little of the strong ones.
+    axes = (-2, -1) if problem.basis is None else (-3, -2, -1)
+    unit = along.mean(axes, keepdim=True) + 1e-30
     # The texture is more even than the detail. In full contrast, quiet regions would not converge.
     real = ((along + across) / unit + 1e-3) ** 0.25
-    real = real * real.square().mean((-2, -1), keepdim=True).rsqrt()
+    real = real * real.square().mean(axes, keepdim=True).rsqrt()
     imag = real * ((across / unit + 1e-3) / (along / unit + 1e-3)).clamp(max=1).sqrt()
     gains = torch.stack([real, imag], -1)
 

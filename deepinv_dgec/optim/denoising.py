@@ -15,6 +15,8 @@ from deepinv_dgec.tensors import power, root
 ALPHA_RANGE = (0.02, 0.8)
 #: The finite difference's step, in standard deviations of the input's error.
 PROBE_STEP = 0.1
+# A CPU denoises the components of a series in groups of at most this many pixels, which its cache holds.
+_GROUP_PIXELS = 2**16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +103,13 @@ def _predicted(
     if turned:
         pair = turn(subbands.transform.pad(pair))
     x, noise = _each_set(units.to_channels(pair), problem).chunk(2)
-    clean, error = denoiser(x, noise=noise, return_error=True)
+    if problem.basis is not None and x.is_cpu:
+        step = max(1, _GROUP_PIXELS // x[0, 0].numel())
+        groups = zip(x.split(step), noise.split(step), strict=True)
+        outputs = [denoiser(x, noise=noise, return_error=True) for x, noise in groups]
+        clean, error = map(torch.cat, zip(*outputs, strict=True))
+    else:
+        clean, error = denoiser(x, noise=noise, return_error=True)
     clean = units.from_channels(clean).view(-1, *pair.shape[1:])
     if turned:
         height, width = subbands.img_size

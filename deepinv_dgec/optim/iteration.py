@@ -56,7 +56,7 @@ class State:
     restarts: Tensor
     #: ``[B]``: how often the steps were shortened.
     brakes: Tensor
-    #: The denoiser's last image, and the mean of its last two.
+    #: The last estimate, and the mean of its last two.
     latest: Tensor
     average: Tensor
     #: ``[B]``: the squared change of that mean, and the squared gap between the stages, over the predicted error.
@@ -147,9 +147,11 @@ def step(
     )
     restarts = state.restarts + ~healthy
     # Unlike the iterates, which alternate, the mean of the last two comes to rest.
-    average = second.image.lerp(state.latest, 0.5)
+    # In a series, only the linear stage keeps all that was measured of a change in a single frame.
+    latest = second.image if problem.basis is None else first.images[:, 0]
+    average = latest.lerp(state.latest, 0.5)
     change = _squared_distance(average, state.average) / error
-    image = average if iteration >= AVERAGE_FROM else second.image
+    image = average if iteration >= AVERAGE_FROM else latest
     # With one coil, and in a series, small details go on gaining contrast after the image as a whole has settled.
     slow = equations.normal.diagonal or problem.basis is not None
     tolerance = params["tolerance"] * (0.5 if slow else 1)
@@ -173,7 +175,7 @@ def step(
         equations=equations,
         safeguard=safeguard,
         restarts=restarts,
-        latest=second.image,
+        latest=latest,
         average=average,
         change=change,
         gap=gap,

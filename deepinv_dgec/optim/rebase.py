@@ -35,14 +35,8 @@ def rebase(problem: Problem, state: State, basis: Basis) -> tuple[Problem, State
         return Message(coefficients(m.mean), variance, profile=profile)
 
     # The probe turns too, so that the twin's warm start still fits it.
-    probe = basis.components(
-        old.frames(
-            subbands.transform.synthesise(
-                problem.linear_probe.expand_as(state.message.mean), subbands.img_size
-            )
-        )
-    )
-    probe = torch.where((c := subbands.analyse(probe)) == 0, 1, c.sgn())
+    probe = coefficients(problem.linear_probe.expand_as(state.message.mean)).detach()
+    probe = torch.where(probe == 0, problem.linear_probe, probe.sgn())
     rebased = replace(problem.in_basis(basis), linear_probe=probe)
     equations, corrections, guard = state.equations, state.corrections, state.safeguard
     if equations is problem.equations:

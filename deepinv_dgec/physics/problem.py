@@ -58,7 +58,7 @@ class Problem:
     units: Units
     #: The samples, where their residual can correct the noise model.
     samples: Samples | None
-    #: Coefficients of unit modulus, ``[1,S,H,W]``, with which each stage is probed.
+    #: Coefficients of unit modulus, ``[1 or B,S,H,W]``, with which each stage is probed.
     linear_probe: Tensor
     denoiser_probe: Tensor
 

@@ -17,8 +17,9 @@ from deepinv_dgec.physics.equations import (
 from deepinv_dgec.physics.units import Units
 from deepinv_dgec.tensors import peak, per_image, power
 
-#: The masks couple the components, which the preconditioner ignores. So a solve takes this many times more steps.
-EFFORT = 2
+#: The masks couple the components, which the preconditioner ignores. So a solve takes more steps than that of a
+#: frame, and many more with lines or with one coil. Inverting the coupling at each frequency gains nothing.
+EFFORT, HARD_EFFORT = 1.5, 4.0
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,9 @@ class TemporalOperator(NormalOperator):
         return self.basis.components(torch.stack([f(image) for f, image in pairs], -4))
 
     def effort(self) -> Tensor:
-        return EFFORT * torch.stack([frame.effort() for frame in self.frames]).amax(
-            0
-        ).clamp_min(1)
+        own = torch.stack([frame.effort() for frame in self.frames]).amax(0)
+        hard = (own > 1) | self.frames[0].diagonal
+        return torch.where(hard, HARD_EFFORT, EFFORT * own)
 
     def doubts(self) -> list[str | None]:
         """Doubt the series with most frames in doubt. A random mask that happens to be regular is helped by the others."""

@@ -47,8 +47,6 @@ class Solved:
     image: Tensor
     error: Tensor
     report: dict[str, Any]
-    #: The maps ``[S,N,H,W]`` of its slice, in the scanner's coils. An empty frame has none.
-    maps: Tensor | None = None
 
 
 #: A result, with the number of its slice.
@@ -72,8 +70,8 @@ class _Prepared:
     own: Coiled
     white: Coiled
     scale: float
-    #: On the grid of its image, before any oversampling is cut off.
-    maps: Tensor
+    #: The grid of its image, before any oversampling is cut off.
+    size: Sequence[int]
     report: dict[str, Any]
     doubt: str | None
 
@@ -183,7 +181,6 @@ def _solve_job(
                 crop(results[row].image, frame.image_size),
                 crop(results[row].error, frame.image_size),
                 frame.labels | results[row].report | seconds,
-                None if (m := results[row].maps) is None else crop(m, frame.image_size),
             ),
         )
         for row, frame in enumerate(frames)
@@ -202,7 +199,7 @@ def _prepare(scans: list[Slice], calibration: Calibration) -> list[_Prepared]:
             own.divided(scale),
             replace(white, maps=whites[0].maps).divided(scale),
             scale,
-            calibration.maps,
+            calibration.maps.shape[2:],
             _sampling(scan) | calibration.report,
             calibration.doubt,
         )
@@ -271,13 +268,9 @@ def _finish(
     if prepared.report["coil_maps"] == "given":
         image = combine_sets(images)
     else:
-        size = prepared.maps.shape[2:]
-        image, error = finish(prepared.own, images, error, size, refill)
+        image, error = finish(prepared.own, images, error, prepared.size, refill)
     if prepared.doubt:
         error, notes = error * math.nan, notes | {"note": prepared.doubt}
     return Solved(
-        image * prepared.scale,
-        error * prepared.scale,
-        prepared.report | notes,
-        prepared.maps,
+        image * prepared.scale, error * prepared.scale, prepared.report | notes
     )

@@ -1,0 +1,49 @@
+"""
+A series
+========
+
+The frames of a cine, a perfusion scan or a multi-echo scan show the same anatomy, and each samples other lines.
+Reconstructed together, they fill each other's gaps.
+"""
+
+# %%
+import matplotlib.pyplot as plt
+import torch
+
+from deepinv_dgec import reconstruct
+from deepinv_dgec.demo import head_slice
+from deepinv_dgec.physics import LineMaskGenerator, biot_savart_maps
+from deepinv_dgec.tensors import fft2c, to_complex
+
+# %%
+# We simulate a lesion that takes up a contrast agent and loses it again. Four coils measure a sixth of the lines of
+# each of ten frames.
+
+size, time = (128, 128), torch.arange(10.0)
+rows, columns = torch.arange(128)[:, None], torch.arange(128)
+lesion = torch.hypot(rows - 50.0, columns - 78.0) < 5
+curve = (time / 3) ** 2 * torch.exp(2 - 2 * time / 3)
+truth = to_complex(head_slice(size))[0] * (1 + lesion * curve[:, None, None])
+
+kspace = fft2c(biot_savart_maps(4, size) * truth[:, None])
+noise = torch.randn_like(kspace, generator=torch.Generator().manual_seed(0))
+masks = LineMaskGenerator(size, acceleration=6).step(len(time), seed=0)["mask"]
+kspace = (kspace + 0.003 * noise) * masks[:, :1]
+
+# %%
+# The letter ``t`` marks the frames. ``share_maps=True`` keeps them apart, for comparison.
+
+series = {
+    "truth": truth.abs(),
+    "separate": reconstruct(kspace, share_maps=True).image.abs(),
+    "joint": reconstruct(kspace, axes="tcxy").image.abs(),
+}
+
+_, axes = plt.subplots(1, 4, figsize=(13, 3.4), layout="constrained")
+for (name, frames), axis in zip(series.items(), axes, strict=False):
+    axis.imshow(frames[3], cmap="gray", vmax=float(truth.abs().max()))
+    axis.set(title=name, xticks=[], yticks=[])
+    axes[3].plot(frames[:, lesion].mean(1), label=name)
+axes[3].set(title="the lesion's brightness", xlabel="frame")
+axes[3].legend()
+plt.show()
