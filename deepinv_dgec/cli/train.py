@@ -9,27 +9,39 @@ from typer import Argument, Option
 
 from deepinv_dgec.cli.messages import plain_warnings
 from deepinv_dgec.cli.options import Axes, Domain, Force, Variable
-from deepinv_dgec.cli.shards import working_device
+from deepinv_dgec.cli.shards import is_first, working_device
 
 
 def train(
     folder: Annotated[
         Path,
         Argument(
-            help="Images: npy, npz, NIfTI, DICOM, PNG, or fully sampled raw scans."
+            help="Images: npy, npz, NIfTI, DICOM, PNG, or raw scans, which may be undersampled."
         ),
     ],
     output: Annotated[Path, Argument(help="The .safetensors file to write.")],
-    steps: Annotated[int, Option(help="Optimiser steps.")] = 20000,
-    batch_size: Annotated[int, Option(help="Patches per step.")] = 8,
+    steps: Annotated[
+        int | None,
+        Option(
+            help="Optimiser steps.", show_default="10000, or 2000 on undersampled scans"
+        ),
+    ] = None,
+    batch_size: Annotated[
+        int | None,
+        Option(help="Patches per step, over all processes.", show_default="16"),
+    ] = None,
+    patch_size: Annotated[int, Option(help="Side of a patch, a multiple of 16.")] = 96,
     learning_rate: Annotated[
         float | None,
-        Option(help="Peak learning rate.", show_default="2e-3, or 5e-4 with --init"),
+        Option(
+            help="Peak learning rate.",
+            show_default="2e-3, or 5e-5 when fine-tuning",
+        ),
     ] = None,
     init: Annotated[
         str | None,
         Option(
-            help="Weights to fine-tune: a file, or 'default' for the packaged ones."
+            help="Weights to fine-tune: a file, or 'default' or 'large' for the packaged ones."
         ),
     ] = None,
     hold_out: Annotated[
@@ -46,9 +58,17 @@ def train(
         str | None,
         Option(help="cpu, cuda, cuda:1, ...", show_default="a GPU if present"),
     ] = None,
+    workers: Annotated[
+        int | None,
+        Option(
+            min=0,
+            help="Processes that draw targets and masks.",
+            show_default="0 on a CPU, up to 8 for a GPU",
+        ),
+    ] = None,
     denoiser: Annotated[
-        Literal["default", "white", "corr+corr", "genie", "dvdamp"],
-        Option(help="The default network, or one of the poster's DnCNNs."),
+        Literal["default", "large", "white", "corr+corr", "genie", "dvdamp"],
+        Option(help="The default or the large network, or one of the poster's DnCNNs."),
     ] = "default",
     levels: Annotated[
         int | None, Option(help="DnCNN: Haar levels of the noise.", show_default="4")
@@ -68,13 +88,13 @@ def train(
     domain: Domain = None,
     force: Force = False,
 ) -> None:
-    """Train or fine-tune the denoiser on a folder of images. Rerun the command to resume it."""
+    """Train or fine-tune the denoiser on a folder of images or raw scans. Rerun the command to resume it."""
     from deepinv_dgec import training
 
     options = dict(levels=levels, deviations=deviation, depth=depth, width=width)
     given: dict[str, Any] = {k: v for k, v in options.items() if v is not None}
     poster = None
-    if denoiser != "default":
+    if denoiser not in ("default", "large"):
         poster = training.PosterDenoiser(denoiser, **given)
     elif given:
         raise ValueError(
@@ -84,9 +104,11 @@ def train(
         training.train(
             folder,
             output,
-            denoiser=poster,
+            denoiser=poster or denoiser,
             steps=steps,
             batch_size=batch_size,
+            patch_size=patch_size,
+            workers=workers,
             learning_rate=learning_rate,
             init=init,
             hold_out=hold_out or (),
@@ -97,4 +119,5 @@ def train(
             domain=domain,
             force=force,
         )
-    print(f"Wrote {output}")
+    if is_first():
+        print(f"Wrote {output}")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import torch
 from deepinv.physics import MRI, GaussianNoise, LinearPhysics, MultiCoilMRI
 from torch import Tensor
@@ -28,26 +26,29 @@ def simulate_scan(
     x: Tensor,
     mask: Tensor,
     n_coils: int = 4,
-    snr: float = 40,
+    snr: float | Tensor = 40,
     seed: int = 0,
     *,
     maps: Tensor | None = None,
 ) -> tuple[Tensor, LinearPhysics]:
     """
-    Measure an image with Biot-Savart coils and Gaussian noise.
+    Measure images with Biot-Savart coils and Gaussian noise.
 
-    :param torch.Tensor x: the image, ``[1,2,H,W]``.
+    :param torch.Tensor x: the images, ``[B,2,H,W]``.
     :param torch.Tensor mask: the sampling mask.
     :param int n_coils: number of coils.
-    :param float snr: signal-to-noise ratio of k-space before masking, in dB.
+    :param float, torch.Tensor snr: signal-to-noise ratio of k-space before masking, in dB. One number gives the
+        batch one noise level, and ``[B]`` gives each image its own.
     :param int seed: seed of the noise.
-    :param torch.Tensor maps: other coil maps, ``[1,S,N,H,W]``, for an image of ``S`` sets.
+    :param torch.Tensor maps: other coil maps, ``[B,S,N,H,W]``, for images of ``S`` sets.
     :return: the measurements, and the stock deepinv physics that made them.
     """
     if maps is None and n_coils > 1:
         maps = biot_savart_maps(n_coils, tuple(x.shape[-2:]), device=x.device)[None]
     n_coils = 1 if maps is None else maps.shape[2]
-    sigma = math.sqrt(float(x[:, :2].square().mean()) / n_coils * 10 ** (-snr / 10))
+    energy = x[:, :2].detach().square().mean((1, 2, 3))
+    level = energy if isinstance(snr, Tensor) else float(energy.mean())
+    sigma = (level / n_coils * 10 ** (-snr / 10)) ** 0.5
     # With the seed that the mask was drawn from, the noise would follow the mask.
     rng = torch.Generator(x.device).manual_seed(seed + 0x5CA7)
     physics = plainest_physics(mask.to(x.device), maps, GaussianNoise(sigma, rng=rng))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import io
 import os
-import time
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,13 +18,34 @@ from deepinv_dgec.io.atomic import write_files
 CHECKPOINT_FORMAT = 2
 
 
-def digest(tensors: Iterable[Tensor]) -> str:
-    """A hash of the shapes, values and order of some tensors."""
+def digest(items: Iterable[Tensor | str]) -> str:
+    """A hash of the shapes, values and order of some tensors, or of other hashes."""
     total = hashlib.sha256()
-    for tensor in tensors:
-        total.update(str(tuple(tensor.shape)).encode())
-        total.update(tensor.numpy(force=True).tobytes())
+    for item in items:
+        if isinstance(item, str):
+            total.update(item.encode())
+        else:
+            total.update(str(tuple(item.shape)).encode())
+            total.update(item.numpy(force=True).tobytes())
     return total.hexdigest()
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """All that a checkpoint holds, or nothing if there is none."""
+    if not os.path.lexists(path):
+        return {}
+    try:
+        state = dict(torch.load(path, map_location="cpu", weights_only=True))
+        version, state["settings"] = int(state["format"]), dict(state["settings"])
+    except Exception as error:
+        raise ValueError(
+            f"{path} is not a checkpoint of `dgec train`. Move it away."
+        ) from error
+    if version > CHECKPOINT_FORMAT:
+        raise ValueError(
+            f"{path} was written by a newer deepinv-dgec. Upgrade to resume it."
+        )
+    return state
 
 
 class Checkpoint:
@@ -35,7 +55,6 @@ class Checkpoint:
     :param pathlib.Path path: the file.
     :param dict settings: the options that a resumed run must repeat.
     :param dict contents: the :func:`digest` of each thing that the run reads, by its name.
-    :param parts: the objects whose states are kept.
     """
 
     def __init__(
@@ -43,38 +62,27 @@ class Checkpoint:
         path: Path,
         settings: dict[str, Any],
         contents: dict[str, str],
-        **parts: Any,
     ) -> None:
         self.path, self.settings, self.contents = path, settings, contents
-        self.parts, self.saved_at = parts, time.monotonic()
 
-    def save(self, step: int) -> None:
-        state = {name: part.state_dict() for name, part in self.parts.items()}
+    def save(self, step: int, parts: dict[str, Any]) -> None:
+        """Write the number of steps that are done, and the states of the ``parts``."""
+        state = {name: part.state_dict() for name, part in parts.items()}
         state |= {"format": CHECKPOINT_FORMAT, "step": step}
         state |= {"settings": self.settings, "contents": self.contents}
         torch.save(state, buffer := io.BytesIO())
         write_files({self.path: buffer.getvalue()})
-        self.saved_at = time.monotonic()
 
-    def restore(self) -> int:
+    def restore(self, parts: dict[str, Any]) -> int:
         """Load the file if there is one, and return the number of steps that are done."""
-        if not os.path.lexists(self.path):
+        if not (state := read_checkpoint(self.path)):
             return 0
-        try:
-            state = dict(torch.load(self.path, map_location="cpu", weights_only=True))
-            version, settings = int(state["format"]), dict(state["settings"])
-        except Exception as error:
-            raise ValueError(
-                f"{self.path} is not a checkpoint of `dgec train`. Move it away."
-            ) from error
-        if version > CHECKPOINT_FORMAT:
-            raise ValueError(
-                f"{self.path} was written by a newer deepinv-dgec. Upgrade to resume it."
-            )
-        self._check_settings(settings)
+        self._check_settings(state["settings"])
         self._check_contents(state.get("contents"))
-        for name, part in self.parts.items():
-            part.load_state_dict(state[name])
+        for name, part in parts.items():
+            # Format 1 kept no best weights.
+            if name in state:
+                part.load_state_dict(state[name])
         return state["step"]
 
     def _check_settings(self, settings: dict[str, Any]) -> None:

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, smooth_l1_loss
-from torch.optim.lr_scheduler import OneCycleLR
 from tqdm import trange
 
 from deepinv_dgec.io.atomic import atomic_path
 from deepinv_dgec.models import CorrCorr, load_weights, save_weights
 from deepinv_dgec.models.error_net import ErrorNet, fingerprint
+from deepinv_dgec.training.checkpoint import digest
 from deepinv_dgec.training.dataset import load_split
 from deepinv_dgec.training.error_scans import Examples, simulate
+from deepinv_dgec.training.loop import optimise
+from deepinv_dgec.training.optimiser import Optimiser
 
 BATCH_SIZE = 32
 LEARNING_RATE = 8e-3
@@ -53,12 +54,14 @@ def train_error_map(
     if init is not None:
         load_weights(init, start := ErrorNet())
     images, _ = load_split(Path(folder), hold_out)
+    if not images.targets:
+        raise ValueError(
+            f"{folder} holds undersampled scans, whose errors are unknown. Use images or full scans."
+        )
     denoiser, results = CorrCorr(pretrained=weights), []
     # Scans of other images, or of another denoiser, are never taken for these.
-    digest = hashlib.sha256()
-    for tensor in (fingerprint(denoiser), *images):
-        digest.update(tensor.numpy().tobytes())
-    kept = Path(output).with_suffix(".scans") / digest.hexdigest()[:16]
+    name = digest([fingerprint(denoiser), images.digest()])[:16]
+    kept = Path(output).with_suffix(".scans") / name
     for seed in trange(scans, disable=None):
         if not (path := kept / f"{seed}.safetensors").exists():
             with atomic_path(path) as temporary:
@@ -70,18 +73,42 @@ def train_error_map(
         save_weights(network, temporary)
 
 
-def _loss(network: ErrorNet, batch: Examples) -> Tensor:
-    """The cross-entropy of the error's two distributions, and the miss of its total."""
-    spectrum, factor = network(batch["spectral"], batch["spatial"], batch["overall"])
-    total, true = spectrum.logsumexp((1, 2, 3)), batch["spectrum"].sum((1, 2, 3)).log()
-    loss = smooth_l1_loss(total, true, beta=0.5)
-    for logs, true in (
-        (spectrum, batch["spectrum"]),
-        (batch["spatial"][:, :1] + factor, batch["map"]),
-    ):
-        shares = true.flatten(1) / true.sum((1, 2, 3))[:, None]
-        loss = loss + cross_entropy(logs.flatten(1), shares)
-    return loss
+class _Task:
+    """Predict the errors of reconstructions that are all held in memory."""
+
+    def __init__(self, data: Examples) -> None:
+        self.data = data
+
+    def batch(
+        self, step: int, rng: np.random.Generator, average: nn.Module
+    ) -> Examples:
+        rows = rng.integers(len(self.data["map"]), size=BATCH_SIZE)
+        flips = [dim for dim in (-2, -1) if rng.random() < 0.5]
+        batch = {
+            name: x[rows].flip(flips if x.ndim == 4 else [])
+            for name, x in self.data.items()
+        }
+        if rng.random() < 0.5:
+            batch |= {name: batch[name].mT for name in ("spatial", "map")}
+        return batch
+
+    def loss(self, network: nn.Module, batch: Examples) -> Tensor:
+        """The cross-entropy of the error's two distributions, and the miss of its total."""
+        spectrum, factor = network(
+            batch["spectral"], batch["spatial"], batch["overall"]
+        )
+        total, true = (
+            spectrum.logsumexp((1, 2, 3)),
+            batch["spectrum"].sum((1, 2, 3)).log(),
+        )
+        loss = smooth_l1_loss(total, true, beta=0.5)
+        for logs, true in (
+            (spectrum, batch["spectrum"]),
+            (batch["spatial"][:, :1] + factor, batch["map"]),
+        ):
+            shares = true.flatten(1) / true.sum((1, 2, 3))[:, None]
+            loss = loss + cross_entropy(logs.flatten(1), shares)
+        return loss
 
 
 def fit(
@@ -100,20 +127,8 @@ def fit(
             network = ErrorNet()
         network.standardise_for(data["spectral"], data["spatial"], data["overall"])
     network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.1, fused=True)
-    schedule = OneCycleLR(optimiser, rate, steps, pct_start=0.05)
-    rng = np.random.default_rng(0)
-    for _ in trange(steps, disable=None):
-        rows = rng.integers(len(data["map"]), size=BATCH_SIZE)
-        flips = [dim for dim in (-2, -1) if rng.random() < 0.5]
-        batch = {
-            name: x[rows].flip(flips if x.ndim == 4 else []) for name, x in data.items()
-        }
-        if rng.random() < 0.5:
-            batch |= {name: batch[name].mT for name in ("spatial", "map")}
-        optimiser.zero_grad()
-        _loss(network, batch).backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
-        optimiser.step()
-        schedule.step()
+    optimiser = Optimiser(network, rate, muon=False)
+    network.load_state_dict(
+        optimise(_Task(data), optimiser, steps).network.state_dict()
+    )
     return network

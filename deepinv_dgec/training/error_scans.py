@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -22,8 +21,9 @@ from deepinv_dgec.scan import reconstruct
 from deepinv_dgec.scan.calibration import MIN_CALIBRATION
 from deepinv_dgec.scan.evaluation import without_phase_offset
 from deepinv_dgec.scan.sampling import calibration_region
-from deepinv_dgec.tensors import power
-from deepinv_dgec.training.scans import draw_scan
+from deepinv_dgec.tensors import power, to_complex
+from deepinv_dgec.training.dataset import Stream
+from deepinv_dgec.training.scans import Draft
 from deepinv_dgec.training.targets import draw_target
 
 #: The network's inputs, and the true squared error on the grid of the frequencies and on that of the places.
@@ -55,7 +55,7 @@ class _Recorder:
         return True
 
 
-def simulate(images: Sequence[Tensor], denoiser: nn.Module, seed: int) -> Examples:
+def simulate(images: Stream, denoiser: nn.Module, seed: int) -> Examples:
     """
     Reconstruct one scan as a user would, so that its error includes what the preparation gets wrong.
 
@@ -63,14 +63,20 @@ def simulate(images: Sequence[Tensor], denoiser: nn.Module, seed: int) -> Exampl
     """
     rng = np.random.default_rng(seed)
     size = int(rng.choice(list(SIZES), p=list(SIZES.values())))
-    target = draw_target(
-        images[int(rng.integers(len(images)))], size, rng, ideal=rng.random() < 0.7
+    target = draw_target(images.image(rng), size, rng, ideal=rng.random() < 0.7)
+    draft, ideal = Draft.of([target], rng), rng.random() < 0.85
+    scan = draft.measure(rng, torch.device("cpu"), ideal)
+    truth, mask = to_complex(scan.x)[0], draft.masks[0, 0]
+    kspace = to_complex(scan.y).view(-1, size, size)
+    maps = getattr(scan.physics, "coil_maps", torch.ones_like(kspace))
+    maps, sigma = (
+        maps.reshape(1, -1, *kspace.shape),
+        float(scan.physics.noise_model.sigma),
     )
-    scan = draw_scan(target, rng, ideal := rng.random() < 0.85)
-    centre = scan.mask[calibration_region(scan.kspace, scan.mask > 0)]
+    centre = mask[calibration_region(kspace, mask > 0)]
     estimated = (
         ideal
-        and len(scan.kspace) > 1
+        and len(kspace) > 1
         and min(centre.shape) >= MIN_CALIBRATION
         and rng.random() < 0.6
     )
@@ -84,24 +90,22 @@ def simulate(images: Sequence[Tensor], denoiser: nn.Module, seed: int) -> Exampl
     )
     with warnings.catch_warnings(action="ignore", category=DivergenceWarning):
         image = reconstruct(
-            scan.kspace,
-            coil_maps=None if estimated else scan.maps[None],
-            sigma=scan.sigma if rng.random() < (0.1 if estimated else 0.5) else None,
+            kspace,
+            coil_maps=None if estimated else maps,
+            sigma=sigma if rng.random() < (0.1 if estimated else 0.5) else None,
             model=model,
             check_layout=False,
         ).image.cpu()
     if (
         (evidence := recorder.evidence) is None
-        or recorder.image.shape != scan.image.shape
+        or recorder.image.shape != truth.shape
         or not image.any()
     ):
         return {}
     own = recorder.image.cpu()
     scale = image.norm() / own.norm()
-    found = (
-        without_phase_offset(image, scan.image[0])[None] if estimated else own * scale
-    )
-    difference = (found - scan.image).to(evidence.unit.device) / (
+    found = without_phase_offset(image, truth[0])[None] if estimated else own * scale
+    difference = (found - truth).to(evidence.unit.device) / (
         scale * evidence.unit.sqrt()
     )
     spectrum = power(torch.fft.fft2(difference, norm="ortho"))

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from deepinv_dgec.physics.subband_noise import colour
 from deepinv_dgec.tensors import to_channels
-from deepinv_dgec.training.targets import draw_target, log_uniform, normal, smooth_field
+from deepinv_dgec.training.draws import log_uniform, normal, smooth_field
+from deepinv_dgec.training.targets import draw_target
 from deepinv_dgec.wavelets import WaveletTransform
 
 
@@ -27,21 +28,19 @@ def draw_deviations(rng: np.random.Generator, transform: WaveletTransform) -> Te
 
 
 def gaussian_examples(
-    images: Sequence[Tensor], count: int, size: int, rng: np.random.Generator
+    images: Sequence[Tensor], size: int, rng: np.random.Generator
 ) -> Tensor:
-    """Return ``[count,6,size,size]``: the noisy image, an independent draw of its noise, and the target."""
+    """Return ``[6,size,size]`` for each image: the noisy image, an independent draw of its noise, and the target."""
     transform = WaveletTransform()
-    targets, gains = [], torch.ones(count, 4, size, size)
-    for gain in gains:
+    targets, gains = [], torch.ones(len(images), 4, size, size)
+    for image, gain in zip(images, gains, strict=True):
         real = rng.random() < 0.08
-        targets.append(
-            draw_target(images[int(rng.integers(len(images)))], size, rng, real)
-        )
+        targets.append(draw_target(image, size, rng, real))
         if real:
             gain[1::2] = 0
         if rng.random() < 0.4:
             gain *= (rng.uniform(0, 0.5) * smooth_field(rng, size, 100)).exp()
-    sigma = torch.stack([draw_deviations(rng, transform) for _ in range(count)])
+    sigma = torch.stack([draw_deviations(rng, transform) for _ in images])
     noise = gains * colour(normal(rng, *gains.shape), sigma, transform)
     target = to_channels(torch.stack(targets)[:, None])
     return torch.cat([target + noise[:, :2], noise[:, 2:], target], 1)

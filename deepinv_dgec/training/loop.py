@@ -1,179 +1,140 @@
-"""Train or fine-tune a denoiser on a folder of images."""
+"""The one loop that trains every network of this package."""
 
 from __future__ import annotations
 
 import copy
-import os
+import math
 import time
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+from tqdm import trange
 
-from deepinv_dgec.io.atomic import atomic_path
-from deepinv_dgec.models import CorrCorr, DnCNN, save_weights
-from deepinv_dgec.training.checkpoint import Checkpoint, digest
-from deepinv_dgec.training.dataset import load_split
-from deepinv_dgec.training.optimiser import Optimiser, mixed_precision
-from deepinv_dgec.training.poster_task import PosterDenoiser, PosterTask
-from deepinv_dgec.training.task import DefaultTask, Task
+from deepinv_dgec.training.checkpoint import Checkpoint
+from deepinv_dgec.training.optimiser import Optimiser
+from deepinv_dgec.training.processes import Team
 
 CHECKPOINT_SECONDS = 60
+#: A run is validated this often, but with at least this many steps in between.
+VALIDATIONS, LEAST_GAP = 10, 100
+#: The running average spans a tenth of the run, and at most this many steps.
+AVERAGE_STEPS = 500
 
 
-def train(
-    folder: str | Path,
-    output: str | Path,
+class Task(Protocol):
+    """The examples and the loss of one kind of training."""
+
+    def batch(self, step: int, rng: np.random.Generator, average: nn.Module) -> Any:
+        """Return this process's examples for one step. They may depend on the running average of the network."""
+
+    def loss(self, network: nn.Module, batch: Any, /) -> Tensor:
+        """Return the loss of a batch."""
+
+
+class Best(nn.Module):
+    """The weights that scored best so far, with their score and step, and the score of the first weights."""
+
+    score: Tensor
+    step: Tensor
+    first_score: Tensor
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(network)
+        for name in ("score", "step", "first_score"):
+            self.register_buffer(name, torch.tensor(-math.inf, dtype=torch.float64))
+
+    def offer(self, network: nn.Module, score: float, step: int) -> None:
+        """Keep these weights if they are better."""
+        if step == 0:
+            self.first_score.fill_(score)
+        if score > self.score:
+            self.network.load_state_dict(network.state_dict())
+            self.score.fill_(score)
+            self.step.fill_(step)
+
+
+class _Objective(nn.Module):
+    """A task's loss as one forward pass, however often it calls the network, as DistributedDataParallel needs."""
+
+    def __init__(self, task: Task, network: nn.Module) -> None:
+        super().__init__()
+        self.task, self.network = task, network
+
+    def forward(self, batch: Any) -> Tensor:
+        return self.task.loss(self.network, batch)
+
+
+def optimise(
+    task: Task,
+    optimiser: Optimiser,
+    steps: int,
     *,
-    denoiser: PosterDenoiser | None = None,
-    steps: int = 20000,
-    batch_size: int = 8,
-    learning_rate: float | None = None,
-    init: str | Path | None = None,
-    hold_out: Sequence[str] = (),
+    score: Callable[[nn.Module], float] | None = None,
+    checkpoint: Checkpoint | None = None,
+    team: Team | None = None,
     seed: int = 0,
-    device: str | torch.device | None = None,
+    tell: Callable[[str], object] | None = None,
     progress: bool = True,
-    variable: str | None = None,
-    axes: str | None = None,
-    domain: str | None = None,
-    force: bool = False,
-) -> float:
+) -> Best:
     """
-    Train the denoiser, and write weights that ``CorrCorr(pretrained=output)`` reads.
+    Train the optimiser's network, and return the best of its starting weights and of their running averages.
 
-    A checkpoint is written beside ``output`` every minute. If the run is killed, the same call resumes it,
-    provided that the images are the same.
-
-    :param str, pathlib.Path folder: images as npy, npz, NIfTI, DICOM or PNG files, or fully sampled raw scans.
-    :param str, pathlib.Path output: the ``.safetensors`` file to write. It must not exist.
-    :param PosterDenoiser denoiser: one of the poster's DnCNNs, to train instead of the default network.
-    :param int steps: number of optimiser steps.
-    :param int batch_size: patches per step.
-    :param float learning_rate: the peak rate: by default 2e-3, or 5e-4 when fine-tuning.
-    :param str, pathlib.Path init: weights to fine-tune: a file, or ``"default"`` for those in this package.
-    :param Sequence[str] hold_out: patterns of the validation files. By default a twentieth of the files.
-    :param int seed: seed of the first weights and of the examples.
-    :param str, torch.device device: by default a GPU, if there is one.
-    :param bool progress: show a progress bar, on a terminal, the skipped files and the validation scores.
-    :param str variable: the array that holds k-space, as for :func:`~deepinv_dgec.io.open_scan`.
-    :param str axes: that array's axes.
-    :param str domain: what that array holds. With any of these three, npy and npz files are raw scans too.
-    :param bool force: read a raw file whose refusal names this option.
-    :return: the mean gain over the noisy input on the validation files, in dB.
+    :param Callable score: rates weights, in dB. Without it the last average is the best.
+    :param Checkpoint checkpoint: resumed if it exists, and renewed every minute and at the end.
+    :param Team team: the processes. Only the first one's result holds the best weights.
+    :param Callable tell: receives each score.
+    :param bool progress: show a progress bar on a terminal.
     """
-    output = Path(output)
-    if learning_rate is None:
-        learning_rate = 2e-3 if init is None else 5e-4
-    if steps < 1 or batch_size < 1 or not 0 < learning_rate < 1:
-        raise ValueError(
-            "Steps and batch size must be at least 1, and the learning rate between 0 and 1."
-        )
-    if denoiser and init == "default":
-        raise ValueError(
-            "The packaged weights are not a DnCNN's. Name a weight file, or train from the start."
-        )
-    if output.suffix != ".safetensors":
-        raise ValueError(f"The output must end in .safetensors, got {output}.")
-    _check_unused(output)
-    device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    training, validation = load_split(
-        Path(folder),
-        hold_out,
-        {"variable": variable, "axes": axes, "domain": domain, "force": force},
-        tqdm.write if progress else None,
-    )
-
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        backbone = denoiser.build() if denoiser else None
-        network = CorrCorr(backbone, pretrained=init, device=device).backbone
-    average = copy.deepcopy(network).requires_grad_(False)
-    task: Task
-    if denoiser:
-        task = PosterTask(training, validation, denoiser)
-    elif isinstance(network, DnCNN):
-        raise ValueError(f"{init} holds a DnCNN. Name its kind as the denoiser.")
-    else:
-        task = DefaultTask(training, validation, average, pretrained=init is not None)
-    optimiser = Optimiser(network)
-    held = task.validation_batch().to(device)
-    settings = {
-        "steps": steps,
-        "batch size": batch_size,
-        "learning rate": learning_rate,
-        "init": str(init),
-        "seed": seed,
-        "slices": [len(training), len(validation)],
+    team, network = team or Team(), optimiser.network
+    decay = 1 - 1 / min(max(steps / 10, 1), AVERAGE_STEPS)
+    averaged = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(decay))
+    average, best = averaged.module.requires_grad_(False), Best(network)
+    parts = {
+        "network": network,
+        "average": average,
+        "optimiser": optimiser,
+        "best": best,
     }
-    if denoiser:
-        settings["denoiser"] = repr(denoiser)
-    contents = {
-        "training images": digest(training),
-        "validation images": digest(validation),
-    }
-    if init is not None:
-        contents["initial weights"] = digest(network.state_dict().values())
-    checkpoint = Checkpoint(
-        output.with_suffix(".checkpoint"),
-        settings,
-        contents,
-        network=network,
-        average=average,
-        optimiser=optimiser,
-    )
-    first = checkpoint.restore()
-    checkpoint.save(first)
-
-    def report(step: int) -> float:
-        gain = _validate(task, average, held)
-        if progress:
-            tqdm.write(f"step {step} of {steps}: validation gain {gain:.2f} dB")
-        return gain
-
-    report(first)
-    for step in tqdm(
-        range(first, steps),
-        initial=first,
-        total=steps,
-        disable=None if progress else True,
-    ):
-        examples = task.batch(step, batch_size, np.random.default_rng([seed, step]))
-        with mixed_precision(device):
-            loss, _ = task.loss(network, examples.to(device))
-        # A short rise, a plateau, then a straight fall to zero.
-        optimiser.step(
-            loss, learning_rate * min((step + 1) / 50, 1, (1 - step / steps) / 0.7)
+    first = checkpoint.restore(parts) if checkpoint else 0
+    if len(set(team.gather(first))) > 1:
+        raise ValueError(
+            "The processes found different checkpoints. Put the output in a folder that all machines share."
         )
-        with torch.no_grad():
-            for mean, weight in zip(
-                average.parameters(), network.parameters(), strict=True
-            ):
-                mean.lerp_(weight, max(0.005, 10 / (step + 10)))
-        if time.monotonic() - checkpoint.saved_at > CHECKPOINT_SECONDS:
-            checkpoint.save(step + 1)
-            report(step + 1)
+    averaged.n_averaged.fill_(first)
+    optimiser.schedule(first, steps)
+    objective = team.together(_Objective(task, network))
+
+    def validate(weights: nn.Module, step: int) -> None:
+        if team.rank == 0:
+            with torch.no_grad():
+                value = score(weights) if score else step
+            best.offer(weights, value, step)
+            if tell:
+                tell(f"step {step} of {steps}: validation gain {value:.2f} dB")
+
+    def save(step: int) -> float:
+        if checkpoint and team.rank == 0:
+            checkpoint.save(step, parts)
+        return time.monotonic()
+
+    if best.score == -math.inf:
+        validate(best.network, 0)
+    saved_at, gap = save(first), max(math.ceil(steps / VALIDATIONS), LEAST_GAP)
+    hidden = None if progress and team.rank == 0 else True
+    for step in trange(first, steps, initial=first, total=steps, disable=hidden):
+        rng = np.random.default_rng([seed, step, team.rank])
+        optimiser.step(objective(task.batch(step, rng, average)))
+        averaged.update_parameters(network)
+        if (step + 1) % gap == 0 and step + 1 < steps:
+            validate(average, step + 1)
+        if time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+            saved_at = save(step + 1)
     # If the weights cannot be written, repeating the call costs no steps.
-    checkpoint.save(steps)
-    _check_unused(output)
-    with atomic_path(output) as path:
-        save_weights(average, path)
-    checkpoint.path.unlink()
-    return report(steps)
-
-
-def _check_unused(output: Path) -> None:
-    if os.path.lexists(output):
-        raise ValueError(
-            f"{output} exists. Name a new file, so that trained weights are never lost."
-        )
-
-
-@torch.no_grad()
-def _validate(task: Task, network: nn.Module, examples: Tensor) -> float:
-    return float(
-        torch.cat([task.loss(network, part)[1] for part in examples.split(8)]).mean()
-    )
+    save(steps)
+    validate(average, steps)
+    return best

@@ -1,4 +1,4 @@
-"""The optimiser."""
+"""The optimiser, its schedule, and the precision of training."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
 
+from deepinv_dgec.models import CorrCorr
 from deepinv_dgec.tensors import has_fast_bfloat16
 
 
@@ -17,36 +19,73 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     )
 
 
-class Optimiser:
-    """Muon for the hidden convolutions and AdamW for all other weights."""
+class MixedCorrCorr(CorrCorr):
+    """Runs its network in the precision of training, inside an iteration that keeps its own."""
 
-    def __init__(self, network: nn.Module) -> None:
-        self.network = network
-        self.kernels = [
-            p for p in network.parameters() if p.ndim == 4 and p.shape[-1] > 1
-        ]
-        others = [p for p in network.parameters() if p.ndim < 4 or p.shape[-1] == 1]
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        with mixed_precision(x.device):
+            return super().forward(x, *args, **kwargs)
+
+
+class Optimiser:
+    """
+    Muon for the hidden convolutions and AdamW for all other weights.
+
+    :param torch.nn.Module network: the network, with its kernels in the channels-last format.
+    :param float learning_rate: the peak rate.
+    :param bool muon: ``False`` leaves all weights to AdamW, with a decay.
+    """
+
+    def __init__(
+        self, network: nn.Module, learning_rate: float, muon: bool = True
+    ) -> None:
+        self.network, self.learning_rate = network, learning_rate
+        self.weights = weights = list(network.parameters())
+        self.kernels = [p for p in weights if muon and p.ndim == 4 and p.shape[-1] > 1]
+        others = [p for p in weights if all(p is not kernel for kernel in self.kernels)]
         # Muon takes matrices only. These share their memory with the channels-last kernels.
         self.matrices = [_as_matrix(kernel.detach()) for kernel in self.kernels]
-        self.parts = [
-            torch.optim.Muon(
-                self.matrices, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"
-            ),
-            torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0, fused=True),
+        self.parts: list[torch.optim.Optimizer] = [
+            torch.optim.AdamW(
+                others, betas=(0.9, 0.99), weight_decay=0 if muon else 0.1, fused=True
+            )
         ]
+        if muon:
+            self.parts.insert(
+                0,
+                torch.optim.Muon(
+                    self.matrices, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"
+                ),
+            )
+        self.schedules: list[LambdaLR] = []
 
-    def step(self, loss: Tensor, learning_rate: float) -> None:
-        """Take one step down the gradient of ``loss``."""
-        self.network.zero_grad()
+    def schedule(self, first: int, steps: int) -> None:
+        """From step ``first`` on: a short rise, a plateau, and then a straight fall to zero."""
+        rise = min(50, steps / 4)
+
+        def factor(done: int) -> float:
+            step = first + done
+            return min((step + 1) / rise, 1, (1 - step / steps) / 0.7)
+
+        for part in self.parts:
+            part.param_groups[0]["initial_lr"] = self.learning_rate
+        self.schedules = [LambdaLR(part, factor) for part in self.parts]
+
+    def step(self, loss: Tensor) -> None:
+        """Take one step down the gradient of ``loss``. A gradient that is not finite counts as zero."""
+        for weight in self.weights:
+            weight.grad = None
         loss.backward()
-        if not nn.utils.clip_grad_norm_(self.network.parameters(), 1).isfinite():
-            return
+        nn.utils.clip_grad_norm_(self.weights, 1, foreach=True)
+        for weight in self.weights:
+            if weight.grad is not None:
+                weight.grad.nan_to_num_(0, 0, 0)
         for matrix, kernel in zip(self.matrices, self.kernels, strict=True):
             assert kernel.grad is not None
             matrix.grad = _as_matrix(kernel.grad)
-        for part in self.parts:
-            part.param_groups[0]["lr"] = learning_rate
+        for part, schedule in zip(self.parts, self.schedules, strict=True):
             part.step()
+            schedule.step()
 
     def state_dict(self) -> list[dict[str, Any]]:
         """The momenta, for a checkpoint."""

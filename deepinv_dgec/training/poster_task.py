@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,8 +13,10 @@ from torch import Tensor, nn
 
 from deepinv_dgec.models.dncnn import DnCNN
 from deepinv_dgec.physics.subband_noise import colour
+from deepinv_dgec.training.dataset import Stream
+from deepinv_dgec.training.draws import normal, random_window, reorient
 from deepinv_dgec.training.gaussian import draw_deviations
-from deepinv_dgec.training.targets import normal, random_window, reorient
+from deepinv_dgec.training.optimiser import mixed_precision
 from deepinv_dgec.wavelets import WaveletTransform
 
 PATCH = 48
@@ -72,50 +75,54 @@ class PosterTask:
     """
     Real patches of images whose peak is one, with the Gaussian noise of one kind of denoiser.
 
-    :param Sequence training: the training images.
-    :param Sequence validation: the validation images.
+    :param Stream training: the training images.
+    :param Stream validation: the validation images.
     :param PosterDenoiser denoiser: the kind.
+    :param int count: patches per step.
+    :param torch.device device: where the network is.
     """
 
     def __init__(
         self,
-        training: Sequence[Tensor],
-        validation: Sequence[Tensor],
+        training: Stream,
+        validation: Stream,
         denoiser: PosterDenoiser,
+        count: int,
+        device: torch.device,
     ) -> None:
-        self.training, self.validation = (
-            [x.abs() / x.abs().max() for x in images]
-            for images in (training, validation)
-        )
-        self.denoiser = denoiser
+        self.training, self.validation = training, validation
+        self.denoiser, self.count, self.device = denoiser, count, device
         self.transform = WaveletTransform("haar", denoiser.levels)
 
-    def batch(self, step: int, count: int, rng: np.random.Generator) -> Tensor:
+    def batch(self, step: int, rng: np.random.Generator, average: nn.Module) -> Tensor:
         """Return ``[count,3,H,W]``: the noisy image, a draw of its noise, and the target."""
-        return self._examples(self.training, count, rng)
+        return self._examples(self.training, self.count, rng)
 
-    def validation_batch(self) -> Tensor:
-        """Return the validation examples."""
-        return self._examples(self.validation, 96, np.random.default_rng(0))
-
-    def loss(self, network: nn.Module, examples: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the loss, and each example's gain over its noisy input in dB."""
+    def loss(self, network: nn.Module, examples: Tensor) -> Tensor:
+        """The mean logarithm of the share of the squared error that is left."""
         inputs, target = examples.split(2, 1)
+        with mixed_precision(self.device):
+            clean = network(inputs)
         before, after = (
             (x - target).square().mean((1, 2, 3)) + 1e-12
-            for x in (inputs[:, :1], network(inputs))
+            for x in (inputs[:, :1], clean)
         )
         # The logarithm lets one network serve the noise levels for which the poster has five.
-        log_ratio = (after / before + 1e-3).log()
-        return log_ratio.mean(), -4.343 * log_ratio.detach()
+        return (after / before + 1e-3).log().mean()
 
-    def _examples(
-        self, images: Sequence[Tensor], count: int, rng: np.random.Generator
-    ) -> Tensor:
+    def score(self, network: nn.Module) -> float:
+        """The mean gain in dB over the noisy input, on patches of the validation files that are always the same."""
+        return -10 / math.log(10) * float(self.loss(network, self._validation_examples))
+
+    @cached_property
+    def _validation_examples(self) -> Tensor:
+        return self._examples(self.validation, 96, np.random.default_rng(0))
+
+    def _examples(self, stream: Stream, count: int, rng: np.random.Generator) -> Tensor:
         # Patches are drawn first, so that they are the same for every kind.
+        images = [stream.image(rng).abs() for _ in range(count)]
         patches = [
-            reorient(random_window(images[i], PATCH, rng), rng)
-            for i in rng.integers(len(images), size=count)
+            reorient(random_window(x / x.max(), PATCH, rng), rng) for x in images
         ]
         target = torch.stack(patches)[:, None]
         white = normal(rng, count, 2, PATCH, PATCH)
@@ -124,7 +131,7 @@ class PosterTask:
             white[:, 1] = self.transform.synthesise(white[:, 1].sign())
         sigma = torch.stack([self._deviations(rng) for _ in range(count)])
         noise, draw = colour(white, sigma, self.transform).split(1, 1)
-        return torch.cat([target + noise, draw, target], 1)
+        return torch.cat([target + noise, draw, target], 1).to(self.device)
 
     def _deviations(self, rng: np.random.Generator) -> Tensor:
         if self.denoiser.kind == "genie":

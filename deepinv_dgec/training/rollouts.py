@@ -1,101 +1,82 @@
-"""Training examples with the errors that D-GEC really hands to its denoiser."""
+"""Training examples with the errors that D-GEC really hands to its denoiser.
+
+An example is ``[6,H,W]``: a noisy complex image, an independent draw of its noise, and the target.
+"""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from deepinv_dgec.models import CorrCorr
-from deepinv_dgec.optim.iteration import MAX_RESTARTS, initial_state, step
+from deepinv_dgec.optim.iteration import MAX_RESTARTS, State, initial_state, step
 from deepinv_dgec.optim.settings import PARAMS
-from deepinv_dgec.physics import WaveletMRI
-from deepinv_dgec.scan.posing import Coiled, pose
-from deepinv_dgec.tensors import to_channels
-from deepinv_dgec.training.optimiser import mixed_precision
-from deepinv_dgec.training.scans import draw_scan
-from deepinv_dgec.training.targets import draw_target, reorient
+from deepinv_dgec.physics import Problem, WaveletMRI
+from deepinv_dgec.tensors import root
+from deepinv_dgec.training.draws import reorient
+from deepinv_dgec.training.scans import Scans
 
-POOL_SIZE = 800
-#: Iterates that are kept from each simulated scan.
-KEPT = 5
+#: The numbers of iterations, and how often each is run.
+LENGTHS = {5: 0.3, 9: 0.42, 14: 0.25, 30: 0.03}
 
 
-class FastCorrCorr(CorrCorr):
-    """Runs in the precision of training."""
+@torch.no_grad()
+def roll_out(
+    scans: Scans, denoiser: nn.Module, patch: int, rng: np.random.Generator
+) -> Tensor:
+    """Reconstruct a batch, and cut patches from every iterate. The network is never shown a mask or a coil."""
+    problem = WaveletMRI(scans.physics).encode(scans.y, seed=int(rng.integers(2**31)))
+    params = {
+        **PARAMS,
+        "cg_steps": int(rng.integers(3, 5)),
+        "stepsize": rng.uniform(0.6, 0.9),
+        "momentum": rng.uniform(0, 0.25),
+    }
+    state, size, patches = initial_state(problem), scans.x.shape[-1], []
+    for _ in range(rng.choice(list(LENGTHS), p=list(LENGTHS.values()))):
+        state = step(state, problem, denoiser, params)
+        # An image that is given up becomes NaN, and is dropped with any others.
+        alive = torch.where(state.restarts < MAX_RESTARTS, 1, torch.nan)
+        parts = *_shown(state, problem), scans.x * alive[:, None, None, None]
+        sets = torch.cat([part.reshape(-1, 2, size, size) for part in parts], 1)
+        # Whole blocks of the transform, so that the subbands stay what they were.
+        places = round((size / patch) ** 2), 2
+        for top, left in 16 * rng.integers((size - patch) // 16 + 1, size=places):
+            patches.append(sets[..., top : top + patch, left : left + patch])
+    examples = torch.cat(patches)
+    inside = examples[:, 0].count_nonzero((1, 2)) > patch**2 / 16
+    return examples[inside & examples.sum((1, 2, 3)).isfinite()]
 
-    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        with mixed_precision(x.device):
-            return super().forward(x, *args, **kwargs)
+
+def _shown(state: State, problem: Problem) -> tuple[Tensor, Tensor]:
+    """The denoiser's last input, and its draw, which goes on past the maps' support."""
+    assert state.round is not None
+    subbands, draw = problem.subbands, state.round.second.draw
+    if subbands.support is not None:
+        deviation = subbands.expand(root(state.round.middle.variance))
+        beyond = subbands.transform.synthesise(problem.denoiser_probe * deviation)
+        draw = torch.lerp(beyond, draw, subbands.support)
+    return problem.units.to_user(state.round.second.noisy), problem.units.to_user(draw)
 
 
-class Rollouts:
-    """
-    A pool of D-GEC's iterates on random simulated scans, renewed as the denoiser learns.
+class Pool:
+    """The latest ``capacity`` examples, on the device."""
 
-    Masks, coils and noise levels change from scan to scan and are never shown to the network.
+    def __init__(self, capacity: int, patch: int, device: torch.device) -> None:
+        self.examples = torch.empty(capacity, 6, patch, patch, device=device)
+        self.added = 0
 
-    :param Sequence images: the training images.
-    :param torch.nn.Module network: the backbone to run, as it is at the time of each call.
-    """
+    def add(self, examples: Tensor) -> None:
+        """Replace the oldest examples."""
+        examples = examples[-len(self.examples) :].to(self.examples.device)
+        rows = torch.arange(self.added, self.added + len(examples)) % len(self.examples)
+        self.examples[rows] = examples
+        self.added += len(examples)
 
-    def __init__(self, images: Sequence[Tensor], network: nn.Module) -> None:
-        self.images = images
-        self.denoiser = FastCorrCorr(network)
-        self.pool: list[Tensor] = []
-
-    @torch.no_grad()
-    def simulate(self, rng: np.random.Generator) -> None:
-        """Reconstruct one more scan, and replace the oldest iterates by some of its own."""
-        image = self.images[int(rng.integers(len(self.images)))]
-        size = int(
-            rng.choice([112, 128, 160, 192, 256], p=[0.2, 0.35, 0.25, 0.15, 0.05])
-        )
-        scan = draw_scan(draw_target(image, size, rng), rng)
-        x = to_channels(scan.image[None])
-        y, physics = pose([Coiled(scan.kspace, scan.mask, scan.maps, scan.sigma)])
-        device = next(self.denoiser.parameters()).device
-        problem = WaveletMRI(physics.to(device)).encode(
-            y.to(device), seed=int(rng.integers(2**31))
-        )
-        params = {
-            **PARAMS,
-            "cg_steps": int(rng.integers(3, 6)),
-            "stepsize": rng.uniform(0.6, 0.9),
-            "momentum": rng.uniform(0, 0.25),
-        }
-        state = initial_state(problem)
-        length = int(rng.choice([5, 9, 14, 30], p=[0.3, 0.45, 0.2, 0.05]))
-        kept = rng.choice(length, KEPT, replace=False)
-        for iteration in range(kept.max() + 1):
-            state = step(state, problem, self.denoiser, params)
-            if state.restarts.max() >= MAX_RESTARTS:
-                break
-            if iteration in kept and state.round is not None:
-                shown = state.round.second
-                pair = map(problem.units.to_user, (shown.noisy, shown.draw))
-                sets = torch.cat(
-                    [v.view(-1, 2, size, size) for v in (*pair, x.to(device))], 1
-                )
-                if sets.isfinite().all():
-                    self.pool += sets.cpu().unbind()
-        del self.pool[:-POOL_SIZE]
-
-    def examples(self, count: int, size: int, rng: np.random.Generator) -> Tensor:
-        """Return patches ``[count,6,size,size]``: the denoiser's input, its noise draw, and the target."""
-        patches: list[Tensor] = []
-        while len(patches) < count:
-            example = self.pool[rng.integers(len(self.pool))]
-            # Whole blocks of the transform, so that the subbands stay what they were.
-            top, left = 16 * rng.integers((example.shape[-1] - size) // 16 + 1, size=2)
-            patch = reorient(
-                example[:, top : top + size, left : left + size], rng
-            ).clone()
-            if rng.random() < 0.5:
-                patch[1::2] *= -1
-            if patch[2:4].count_nonzero() > size**2 / 8 or rng.random() < 0.01:
-                patches.append(patch)
-        return torch.stack(patches)
+    def take(self, count: int, rng: np.random.Generator) -> Tensor:
+        """A random batch, flipped, transposed and conjugated at random."""
+        rows = rng.integers(min(self.added, len(self.examples)), size=count)
+        batch = reorient(self.examples[torch.from_numpy(rows)], rng).contiguous()
+        if rng.random() < 0.5:
+            batch[:, 1::2] *= -1
+        return batch

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -44,9 +45,11 @@ def test_dncnn_is_scale_equivariant_and_sees_what_it_should(noise_input: str) ->
 
 
 def test_the_genie_gets_its_own_noise_and_everyone_the_same_patches() -> None:
-    images = [torch.arange(64.0 * 64).view(64, 64)]
+    images = Mock(image=lambda _: torch.arange(64.0 * 64).view(64, 64))
     genie, white = (
-        PosterTask(images, images, denoiser).batch(0, 8, np.random.default_rng(0))
+        PosterTask(images, images, denoiser, 8, torch.device("cpu")).batch(
+            0, np.random.default_rng(0), None
+        )
         for denoiser in (
             PosterDenoiser("genie", deviations=[40, 20, 10, 5]),
             PosterDenoiser("white"),
