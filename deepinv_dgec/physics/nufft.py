@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 import math
+import os
+import sys
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from types import ModuleType
 
-import finufft
 import torch
 from deepinv.physics.nufft import ApplyNUFFT
 from torch import Tensor
+
+
+@cache
+def _finufft() -> ModuleType:
+    if sys.platform == "darwin":
+        # There finufft and torch each bring an OpenMP runtime, and the second aborts. With one thread, they agree.
+        os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "True")
+    import finufft
+
+    return finufft
 
 
 @dataclass(frozen=True)
@@ -47,7 +59,7 @@ class Trajectory:
         angles = self.points.detach().flatten(0, 1).cpu().double()
         angles = (angles * (2 * math.pi / torch.tensor(self.size))).to(x.real.dtype)
         count = math.prod(leading)
-        plan = finufft.Plan(
+        plan = _finufft().Plan(
             kind,
             self.size,
             count,
@@ -123,6 +135,14 @@ class Trajectory:
     def coverage(self) -> float:
         """The share of the Nyquist cells that are measured."""
         return float(self.weights.sum()) / math.prod(self.size)
+
+    def coverage_within(self, radius: float) -> float:
+        """That share, in a disc around the centre."""
+        return float(
+            (self.points.norm(dim=-1) < radius)[self.mask]
+            .div(self.density[self.mask])
+            .sum()
+        ) / (math.pi * radius**2)
 
     def grid(self, samples: Tensor) -> Tensor:
         """The images of samples, with the density evened out and zeros where nothing was measured."""

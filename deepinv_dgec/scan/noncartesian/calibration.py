@@ -69,8 +69,7 @@ def _pooled(frames: Sequence[Slice], first: Slice, index: int) -> Slice:
     for other in sorted(range(len(frames)), key=lambda i: abs(i - index))[
         1:_MOST_FRAMES
     ]:
-        centre, _ = traced(scan).within(RADIUS, scan.kspace, (4 * RADIUS,) * 2)
-        if (1 / centre.density).sum() > _ENOUGH * (2 * RADIUS) ** 2:
+        if traced(scan).coverage_within(RADIUS) > _ENOUGH:
             break
         frame = frames[other]
         if frame.empty or (

@@ -26,11 +26,28 @@ from deepinv_dgec.tensors import box_mean, power
 #: The radius of the samples that are used, and the image's side. Maps widen its spectrum, so it has room to spare.
 RADIUS, _SIDE = 16, 56
 #: Cosines along each axis. They span more than the field of view, so that maps need not level off at its edge.
-_TERMS, _SPAN = 16, 1.25
-_NEWTON_STEPS, _CG_STEPS = 6, 8
-#: The first value of tau, its factor per step, and its floor above the noise, for an image near 1.
-_FIRST, _FALL, _FLOOR = 0.1, 0.25, 1e-4
-_IMAGE_PRIOR = 0.02
+_TERMS, _SPAN = 16, 1.4
+#: The floor of tau above the noise, for an image near 1.
+_FLOOR = 1e-4
+#: Below this coverage of the centre, the coils must unfold the image that their own maps are found from.
+_DENSE = 0.65
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    newton_steps: int
+    cg_steps: int
+    #: The first value of tau, and its factor per step.
+    first: float
+    fall: float
+    #: The weight of the image's prior, and the power with which the cost of a term grows.
+    image_prior: float
+    stiffness: float
+
+
+_QUICK = _Schedule(6, 8, 0.1, 0.25, 0.02, 4)
+#: Stiffer maps cannot take up the aliases while the image slowly loses them.
+_THOROUGH = _Schedule(12, 20, 0.05, 0.55, 0.004, 6.5)
 
 
 def _cosines(positions: Tensor) -> Tensor:
@@ -49,7 +66,10 @@ def _filter(x: Tensor, spectrum: Tensor) -> Tensor:
 class _Problem:
     """The centre of k-space, in units in which its image is near 1."""
 
-    def __init__(self, kspace: Tensor, trajectory: Trajectory) -> None:
+    def __init__(
+        self, kspace: Tensor, trajectory: Trajectory, schedule: _Schedule
+    ) -> None:
+        self.schedule = schedule
         centre, samples = trajectory.within(RADIUS, kspace, (_SIDE, _SIDE))
         radii = centre.points.norm(dim=-1)
         # Half a pixel's shift makes the grid reach equally far to both edges.
@@ -71,11 +91,13 @@ class _Problem:
         self.seen = torch.fft.ifftshift(smooth)[::2, ::2].clamp_min(0)
 
         frequencies = torch.fft.fftfreq(_SIDE, 1 / _SIDE).to(radii)
-        self.image_cost = _IMAGE_PRIOR * (
+        self.image_cost = schedule.image_prior * (
             1 + (frequencies[:, None] ** 2 + frequencies**2) / 9
         )
         orders = torch.arange(_TERMS).to(radii)
-        self.term_cost = (1 + (orders[:, None] ** 2 + orders**2) / 9).flatten() ** 4
+        self.term_cost = (
+            1 + (orders[:, None] ** 2 + orders**2) / 12
+        ).flatten() ** schedule.stiffness
         self.basis = _cosines((torch.arange(_SIDE).to(radii) + 0.5) / _SIDE - 0.5) + 0j
 
     def maps(self, terms: Tensor) -> Tensor:
@@ -112,7 +134,9 @@ class _Problem:
         field = unwind(unit(resample(self.blurred, (GRID, GRID)).movedim(0, -1)))
         intensity = power(self.blurred).sum(0)
         guess = resample(field.movedim(-1, 0), intensity.shape)
-        terms = self.terms(guess * intensity) @ self.term_covariance(intensity, _FIRST)
+        terms = self.terms(guess * intensity) @ self.term_covariance(
+            intensity, self.schedule.first
+        )
         maps = self.maps(terms)
         return (maps.conj() * self.blurred).sum(0) / (power(maps).sum(0) + 0.05), terms
 
@@ -153,7 +177,7 @@ class _Problem:
             self.gridded - convolve(maps * image, self.kernel), -image, -terms
         )
         change = conjugate_gradient(
-            normal, slope, torch.zeros_like(slope), precondition, _CG_STEPS
+            normal, slope, torch.zeros_like(slope), precondition, self.schedule.cg_steps
         )
         image, terms = split(join(image, terms) + change)
         # The priors would trade the maps' size for the image's.
@@ -172,11 +196,14 @@ class JointFit:
 
 def joint_maps(kspace: Tensor, trajectory: Trajectory, sigma: float) -> JointFit:
     """Fit ``kspace`` ``[N,shots,samples]``, which peaks near 1, and has white noise of level ``sigma``."""
-    problem = _Problem(kspace, trajectory)
+    schedule = _QUICK if trajectory.coverage_within(RADIUS / 2) > _DENSE else _THOROUGH
+    problem = _Problem(kspace, trajectory, schedule)
     image, terms = problem.start()
     floor = 2 * (sigma / problem.scale) ** 2 + _FLOOR
-    for step in range(_NEWTON_STEPS):
-        image, terms = problem.step(image, terms, max(_FIRST * _FALL**step, floor))
+    for step in range(schedule.newton_steps):
+        image, terms = problem.step(
+            image, terms, max(schedule.first * schedule.fall**step, floor)
+        )
     rows, columns = (
         _cosines(torch.linspace(-(n // 2), (n - 1) // 2, GRID) / n).to(terms)
         for n in trajectory.size
