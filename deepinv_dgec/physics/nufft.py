@@ -48,7 +48,7 @@ class Trajectory:
 
     def op(self, images: Tensor) -> Tensor:
         """:meth:`forward` without autograd, under the name that deepinv calls."""
-        return self._run(images, 2, self.mask.shape) * self.mask
+        return self._run(images, 2, self.mask.shape).mul_(self.mask)
 
     def adj_op(self, samples: Tensor) -> Tensor:
         """:meth:`adjoint` without autograd."""
@@ -84,15 +84,6 @@ class Trajectory:
         return Trajectory(
             2 * self.points, self.mask, (2 * self.size[0], 2 * self.size[1])
         )
-
-    def within(
-        self, radius: float, kspace: Tensor, size: tuple[int, ...]
-    ) -> tuple[Trajectory, Tensor]:
-        """The points in a central square as one shot, for images of ``size``, and their samples of ``kspace``."""
-        inside = self.mask & (self.points.abs() < radius).all(-1)
-        return Trajectory(
-            self.points[inside][None], inside[inside][None], size
-        ), kspace[:, None, inside]
 
     def resolved(self) -> Trajectory:
         """The same points on the smallest grid that holds them, if that is much smaller."""
@@ -145,5 +136,8 @@ class Trajectory:
         ) / (math.pi * radius**2)
 
     def grid(self, samples: Tensor) -> Tensor:
-        """The images of samples, with the density evened out and zeros where nothing was measured."""
-        return self.adjoint(self.weights * samples)
+        """The images of samples ``[N,...,shots,samples]``, with the density evened out and zeros where nothing was measured."""
+        # A few coils at a time, for each step copies the samples.
+        return torch.cat(
+            [self.adjoint(self.weights * part) for part in samples.split(8)]
+        )

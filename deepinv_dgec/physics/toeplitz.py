@@ -20,6 +20,9 @@ from deepinv_dgec.physics.units import Units
 from deepinv_dgec.physics.whitening import noise_level
 from deepinv_dgec.tensors import peak, per_image, power, to_complex
 
+#: The least coverage of the centre, times the coils, and the least share of that coverage in any direction.
+_SPARSE, _BLIND = 0.5, 0.25
+
 
 def convolve(images: Tensor, kernel: Tensor) -> Tensor:
     """Filter zero-padded images by a spectrum that is stored transposed. Rows of zeros are not transformed."""
@@ -47,15 +50,40 @@ class ToeplitzOperator(NormalOperator):
         return cls(spectrum.clamp_min(0), kernel.mT.contiguous() + 0j, coils)
 
     def effort(self) -> Tensor:
-        return self.spectrum.new_ones(len(self.spectrum))
+        return self.spectrum.new_full((len(self.spectrum),), 2 / 3)
 
     def doubts(self) -> list[str | None]:
-        return [None] * len(self.spectrum)
+        """Doubt the images whose coarse structure is a guess: the error model cannot tell a good one from a bad one."""
+        seen = self.spectrum[:, 0]
+        rows, columns = (
+            torch.fft.fftfreq(n, 1 / n, device=seen.device) for n in seen.shape[1:]
+        )
+        place = torch.complex(*torch.broadcast_tensors(rows[:, None], columns))
+        sparse = seen[:, place.abs() < 4].mean(1) * self.coils.maps.shape[2] < _SPARSE
+        ring = (place.abs() > 3) & (place.abs() < 12)
+        angles = torch.arange(24, device=seen.device)[:, None] * (math.pi / 12)
+        sectors = ((place[ring].angle() - angles).cos() > math.cos(math.pi / 12)).to(
+            seen
+        )
+        levels = seen[:, ring] @ sectors.T / sectors.sum(1).clamp_min(1)
+        blind = levels.amin(1) < _BLIND * levels.mean(1)
+        reasons = (
+            "the centre of k-space is too sparse for so few coils, so aliases may pass for anatomy",
+            "the trajectory leaves out a range of directions, so edges along them are a guess",
+        )
+        return [
+            reasons[0] if a else reasons[1] if b else None
+            for a, b in zip(sparse.tolist(), blind.tolist(), strict=True)
+        ]
 
     def __call__(self, x: Tensor) -> Tensor:
         total = None
         for first, images in self.coils.groups(x):
-            total = self.coils.combine(convolve(images, self.kernel), first, total)
+            # Padded, one coil is about all that a CPU's cache holds.
+            for index, part in enumerate(
+                images.split(1, -3) if x.is_cpu else [images], first
+            ):
+                total = self.coils.combine(convolve(part, self.kernel), index, total)
         assert total is not None
         return total
 

@@ -30,7 +30,12 @@ from deepinv_dgec.scan.noncartesian.agreement import (
 )
 from deepinv_dgec.scan.noncartesian.corrections import Corrections
 from deepinv_dgec.scan.noncartesian.inputs import traced
-from deepinv_dgec.scan.noncartesian.joint_maps import RADIUS, joint_maps
+from deepinv_dgec.scan.noncartesian.joint_maps import (
+    RADIUS,
+    central_samples,
+    doubt_about_maps,
+    joint_maps,
+)
 from deepinv_dgec.tensors import peak
 
 #: Frames are pooled until they cover this share of the cells that the maps come from, or are this many.
@@ -41,6 +46,8 @@ _MISFIT_SHARE = 0.4
 
 def _brightest(frames: Sequence[Slice]) -> int:
     """The index of a bright frame, without reading all of them."""
+    if len(frames) == 1:
+        return 0
     peaks = {
         i: float(f.kspace.abs().max())
         for i in evenly_spaced(len(frames))
@@ -92,6 +99,36 @@ def _pooled(frames: Sequence[Slice], first: Slice, index: int) -> Slice:
     return scan
 
 
+def _even_snr(scan: Slice, covariance: Tensor) -> float:
+    """The mean SNR of a Cartesian scan of the same image. Some of the shots tell it."""
+    trajectory, step = traced(scan), math.ceil(len(scan.mask) / 64)
+    weighted = scan.kspace[:, ::step] * trajectory.weights[::step].sqrt()
+    return (
+        mean_snr(weighted, covariance) * scan.mask.numel() / math.prod(trajectory.size)
+    )
+
+
+def _estimate(
+    scan: Slice, covariance: Tensor
+) -> tuple[Tensor, CoarseMaps, float, str | None]:
+    """The mixer, the maps, the factor by which their misfit exceeds the noise level, and any doubt about them."""
+    centre, samples = central_samples(scan.kspace, traced(scan))
+    mixer, back = find_mixer(covariance, samples, _even_snr(scan, covariance), True)
+    # In these units, squares neither overflow nor underflow.
+    scaled = mixer / float(peak(samples[None]))
+    sigma = noise_level(scaled @ covariance @ scaled.mH)
+    maps, misfit = joint_maps(
+        mix_coils(scaled, samples), centre, sigma, traced(scan).size
+    )
+    coarse = CoarseMaps(mix_coils(back, maps[None]), torch.ones_like(maps.real[:1]))
+    return (
+        mixer,
+        coarse,
+        _MISFIT_SHARE * misfit / sigma if sigma else 0,
+        doubt_about_maps(centre, len(mixer)),
+    )
+
+
 def calibrate_traced(frames: Sequence[Slice], sets: int | None = None) -> Calibration:
     """One calibration for the frames of a slice, of which at least one is not empty."""
     if sets == 2:
@@ -101,62 +138,47 @@ def calibrate_traced(frames: Sequence[Slice], sets: int | None = None) -> Calibr
     frame = frames[index := _brightest(frames)]
     scan = _pooled(frames, frame, index)
     require_central_peak(scan)
-    # In these units, squares neither overflow nor underflow.
-    unit = float(peak(scan.kspace[None]))
     bound = readout_covariance(scan.kspace, traced(scan))
-    corrections = Corrections.find(
-        replace(scan, kspace=scan.kspace / unit), noise_level(bound) / unit
-    )
-    gain = corrections.gain(traced(scan).size)
-    scan, frame = corrections(scan), corrections(frame)
+    corrections = Corrections.find(scan, noise_level(bound))
     # Frames may differ in contrast, so only the shots of one must agree.
-    centre = Centre.of(frame.kspace / gain, traced(frame))
+    scan, alone = (
+        corrections.mend(scan),
+        corrections.mend(frame) if scan is not frame else None,
+    )
+    centre = Centre.of((alone or scan).kspace, traced(alone or scan))
     share = disagreement(centre, noise_level(bound))
     doubt, bound = doubt_about(share), lowered(bound, residual_level(centre))
+    noise = noise_of(scan, NoiseBound(bound, False))
 
-    trajectory, kspace = traced(scan), scan.kspace / gain
-    noise, maps, coarse = noise_of(scan, NoiseBound(bound, False)), scan.maps, None
-    # The mean power of k-space, as if it were sampled evenly.
-    snr = (
-        mean_snr(kspace * trajectory.weights.sqrt(), noise.plausible)
-        * scan.mask.numel()
-        / math.prod(trajectory.size)
-    )
-    if maps is not None or len(kspace) == 1:
+    (height, width), maps, coarse = corrections.size, scan.maps, None
+    if maps is not None or len(scan.kspace) == 1:
         source = "none" if maps is None else "given"
-        maps = kspace.new_ones(1, 1, *trajectory.size) if maps is None else maps
+        maps = scan.kspace.new_ones(1, 1, height, width) if maps is None else maps
+        snr = _even_snr(scan, noise.plausible)
         mixer, _ = find_mixer(
             noise.plausible, maps.transpose(0, 1).flatten(1, 2), snr, False
         )
     else:
-        source, (height, width) = "estimated", trajectory.size
-        mixer, back = find_mixer(
-            noise.plausible,
-            trajectory.within(RADIUS, kspace, (height, width))[1],
-            snr,
-            True,
+        mixer, coarse, excess, doubtful_maps = _estimate(scan, noise.plausible)
+        source, maps, doubt = (
+            "estimated",
+            coarse.at((height, width)),
+            doubt or doubtful_maps,
         )
-        sigma = noise_level(mixer @ noise.plausible @ mixer.mH) / unit
-        fit = joint_maps(mix_coils(mixer / unit, kspace), trajectory, sigma)
-        coarse = CoarseMaps(
-            mix_coils(back, fit.maps[None]), torch.ones_like(fit.maps.real[:1])
-        )
-        maps = coarse.at((height, width))
-        if noise.source == "estimated" and _MISFIT_SHARE * fit.level > sigma:
-            noise = noise_of(
-                scan,
-                NoiseBound(bound * (_MISFIT_SHARE * fit.level / sigma) ** 2, False),
-            )
+        if noise.source == "estimated" and excess > 1:
+            noise = noise_of(scan, NoiseBound(bound * excess**2, False))
     report = {
         "noise": noise.source,
         "sigma": noise_level(noise.covariance),
-        "coils": len(kspace),
+        "coils": len(scan.kspace),
         "virtual_coils": len(mixer),
         "coil_maps": source,
         "sets": len(maps),
         "disagreement": share,
     }
-    sigma = gain * noise_level(mixer @ noise.covariance @ mixer.mH)
+    sigma = corrections.gain(traced(frame).size) * noise_level(
+        mixer @ noise.covariance @ mixer.mH
+    )
     return Calibration(
         mixer, sigma, maps, report | corrections.report(), corrections, doubt, coarse
     )

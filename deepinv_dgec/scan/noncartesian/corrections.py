@@ -39,7 +39,7 @@ def _unsettled(centre: Centre) -> int:
 
 @dataclass(frozen=True)
 class Corrections:
-    """Called with a frame, this gives it its true trajectory, on the grid of ``size``."""
+    """What all frames of a slice need."""
 
     #: The grid to solve on, which may reach past the field of view.
     size: tuple[int, ...]
@@ -54,39 +54,47 @@ class Corrections:
         centre = Centre.of(scan.kspace, traced(scan))
         found = cls(traced(scan).size, _unsettled(centre))
         if found.skipped:
-            centre = Centre.of(scan.kspace, traced(found(scan)))
+            centre = Centre.of(scan.kspace, traced(found.mend(scan)))
         found = replace(found, faults=find_faults(centre, traced(scan)))
         # The caller's maps say where the anatomy is.
         if scan.maps is not None:
             return found
-        return replace(found, size=needed_size(scan.kspace, traced(found(scan)), sigma))
+        return replace(
+            found, size=needed_size(scan.kspace, traced(found.mend(scan)), sigma)
+        )
 
     def gain(self, size: tuple[int, ...]) -> float:
         """The factor on k-space that keeps the brightness of an image of ``size`` on the wider grid."""
         return math.sqrt(math.prod(size) / math.prod(self.size))
 
-    def __call__(self, frame: Slice) -> Slice:
+    def mend(self, frame: Slice) -> Slice:
+        """The frame with its true trajectory, on the grid of ``size``."""
         trajectory = traced(frame)
         if not self.skipped and self.faults is None and self.size == trajectory.size:
             return frame
-        points, kspace, mask = trajectory.points, frame.kspace, frame.mask.clone()
+        points, mask = trajectory.points, frame.mask.clone()
+        mask[:, : self.skipped] = False
+        factors = mask
         if self.faults is not None and (table := effects(trajectory)) is not None:
             change = (table @ self.faults.to(table))[:, None]
-            points, kspace = (
+            points, factors = (
                 points + change[..., :2],
-                kspace * torch.exp(-1j * change[..., 2]),
+                mask * torch.exp(-1j * change[..., 2]),
             )
-        mask[:, : self.skipped] = False
         points = points * (
             points.new_tensor(self.size) / points.new_tensor(trajectory.size)
         )
-        kspace = kspace * (self.gain(trajectory.size) * mask)
         return replace(
             frame,
-            kspace=kspace,
+            kspace=frame.kspace * factors,
             mask=mask,
             trajectory=Trajectory(points, mask, self.size),
         )
+
+    def __call__(self, frame: Slice) -> Slice:
+        """:meth:`mend` a frame, and keep the brightness of its image."""
+        mended, gain = self.mend(frame), self.gain(traced(frame).size)
+        return mended if gain == 1 else replace(mended, kspace=mended.kspace.mul_(gain))
 
     def report(self) -> dict[str, Any]:
         """What was corrected, ready for JSON."""

@@ -12,52 +12,53 @@ from deepinv_dgec.physics.nufft import Trajectory
 from deepinv_dgec.scan.noncartesian.spokes import directions
 from deepinv_dgec.tensors import power
 
-#: Projections come from this radius of k-space, which blurs them by its inverse.
-_RADIUS = 32
-#: A projection shows anatomy above this share of the brightest one's power, and this many times the noise.
-_FAINT, _NOISE = 1e-3, 6.0
+#: Projections come from this many spokes, and from this radius of k-space, which blurs them by its inverse.
+_SPOKES, _RADIUS = 48, 32
+#: A projection shows anatomy above this share of the brightest one's power, and this many times the noise's.
+_FAINT, _NOISE = 1e-3, 12.0
+
+
+def _projections(kspace: Tensor, radii: Tensor, places: Tensor) -> Tensor:
+    """The power ``[spokes,places]`` of the projections of ``[N,spokes,samples]``, for radii from -1 to 1."""
+    window = torch.cos(math.pi / 2 * radii).square()
+    waves = torch.exp(2j * math.pi * radii[..., None] * places)
+    samples = kspace.to(torch.complex128) * normalize(window, dim=1)
+    return power(samples.transpose(0, 1) @ waves.to(samples)).mean(1)
 
 
 def needed_size(
     kspace: Tensor, trajectory: Trajectory, sigma: float
 ) -> tuple[int, ...]:
-    """
-    The grid that holds all anatomy that the spokes' projections show.
-
-    An oversampled readout sees past the field of view, and anatomy there would leave streaks in the image.
-    """
+    """The grid that holds all anatomy that the spokes' projections show. What lay outside would leave streaks."""
     if (along := directions(trajectory)) is None:
         return trajectory.size
-    some = slice(None, None, math.ceil(len(along) / 64))
-    along = normalize(along[some] * along.new_tensor(trajectory.size), dim=-1)
-    radii = (trajectory.points[some] * along[:, None]).sum(-1)
-    measured = trajectory.mask[some]
-    reach = torch.minimum(
-        (radii * measured).amax(1), -(radii * measured).amin(1)
-    ).clamp(max=_RADIUS)
+    along = normalize(along * along.new_tensor(trajectory.size), dim=-1)
+    radii = (trajectory.points * along[:, None]).sum(-1)
+    low, high = (radii * trajectory.mask).aminmax(dim=1)
+    reach = min(float(torch.minimum(-low, high).max()), _RADIUS)
+    step = float(radii.diff().abs()[trajectory.mask[:, 1:]].nanmedian())
     # Half a spoke is no projection, and a gap in one spreads it.
-    window = torch.cos(math.pi / 2 * (radii / reach[:, None]).clamp(-1, 1)).square()
-    whole = (reach >= _RADIUS / 4) & (measured | (window < 1e-6)).all(1)
-    if whole.sum() < 4:
+    inner = radii.abs() < reach
+    (whole,) = (
+        ((torch.minimum(-low, high) > reach - 1) & (trajectory.mask | ~inner).all(1))
+        .nonzero()
+        .T
+    )
+    if reach < _RADIUS / 4 or len(whole) < 4 or not step < 0.9:
         return trajectory.size
-    used = (window[whole] > 1e-6).any(0)
-    along, radii, window = along[whole], radii[whole][:, used], window[whole][:, used]
+    whole = whole[:: math.ceil(len(whole) / _SPOKES)]
+    used, along = inner[whole].any(0), along[whole]
+
     places = torch.linspace(-1, 1, 4 * _RADIUS + 1).to(radii)
-    waves = (
-        torch.exp(2j * math.pi * radii[..., None] * places)
-        * (window / window.norm(dim=1, keepdim=True))[..., None]
+    profiles = _projections(
+        kspace[..., used][:, whole],
+        (radii[whole][:, used] / reach).clamp(-1, 1),
+        places * reach,
     )
-    profiles = power(kspace[:, some][:, whole][..., used].transpose(0, 1) @ waves).mean(
-        1
-    )
-    unaliased = places.abs() < 0.5 / radii.diff().abs().median(1, keepdim=True).values
-    anatomy = unaliased & (
-        profiles > (_FAINT * profiles.max()).clamp_min(_NOISE * 2 * sigma**2)
-    )
-    low, high = (
-        torch.where(anatomy, sign * places, 0).amax(1) * sign for sign in (-1, 1)
-    )
-    if (torch.maximum(-low, high) <= along.abs().sum(1) / 2 + 1.5 / reach[whole]).all():
+    anatomy = profiles > (_FAINT * profiles.max()).clamp_min(_NOISE * 2 * sigma**2)
+    anatomy &= places.abs() < 0.5 / step
+    low, high = (places * anatomy).aminmax(dim=1)
+    if (torch.maximum(-low, high) <= along.abs().sum(1) / 2 + 1.5 / reach).all():
         return trajectory.size
     # The anatomy lies between the ends of every projection.
     pixels = torch.cartesian_prod(places, places)

@@ -31,6 +31,8 @@ _TERMS, _SPAN = 16, 1.4
 _FLOOR = 1e-4
 #: Below this coverage of the centre, the coils must unfold the image that their own maps are found from.
 _DENSE = 0.65
+#: Below this coverage, or this coverage times the coils, that often fails.
+_SPARSE, _SPARSE_PER_COIL = 0.33, 1.1
 
 
 @dataclass(frozen=True)
@@ -67,10 +69,9 @@ class _Problem:
     """The centre of k-space, in units in which its image is near 1."""
 
     def __init__(
-        self, kspace: Tensor, trajectory: Trajectory, schedule: _Schedule
+        self, samples: Tensor, centre: Trajectory, schedule: _Schedule
     ) -> None:
         self.schedule = schedule
-        centre, samples = trajectory.within(RADIUS, kspace, (_SIDE, _SIDE))
         radii = centre.points.norm(dim=-1)
         # Half a pixel's shift makes the grid reach equally far to both edges.
         self.centre, self.samples = (
@@ -185,19 +186,34 @@ class _Problem:
         return image * size, terms / size
 
 
-@dataclass(frozen=True)
-class JointFit:
-    """Maps ``[N,GRID,GRID]`` of unit norm and smooth phase, from edge to edge of the image."""
+def central_samples(
+    kspace: Tensor, trajectory: Trajectory
+) -> tuple[Trajectory, Tensor]:
+    """The points that maps are fitted to, as one shot, and their samples ``[N,1,M]``."""
+    inside = trajectory.mask & (trajectory.points.abs() < RADIUS).all(-1)
+    return Trajectory(
+        trajectory.points[inside][None], inside[inside][None], (_SIDE, _SIDE)
+    ), kspace[:, None, inside]
 
-    maps: Tensor
-    #: The noise level that would explain what the fit leaves, which bounds the true one.
-    level: float
+
+def doubt_about_maps(centre: Trajectory, coils: int) -> str | None:
+    """Why the maps of :func:`joint_maps` may be wrong in a way that no error map shows, if so."""
+    if centre.coverage_within(RADIUS / 2) < max(_SPARSE, _SPARSE_PER_COIL / coils):
+        return "the centre of k-space is too sparse to be sure of the coil maps"
+    return None
 
 
-def joint_maps(kspace: Tensor, trajectory: Trajectory, sigma: float) -> JointFit:
-    """Fit ``kspace`` ``[N,shots,samples]``, which peaks near 1, and has white noise of level ``sigma``."""
-    schedule = _QUICK if trajectory.coverage_within(RADIUS / 2) > _DENSE else _THOROUGH
-    problem = _Problem(kspace, trajectory, schedule)
+def joint_maps(
+    samples: Tensor, centre: Trajectory, sigma: float, size: tuple[int, ...]
+) -> tuple[Tensor, float]:
+    """
+    Fit the result of :func:`central_samples`, which peaks near 1 and has white noise of level ``sigma``.
+
+    :return: maps ``[N,GRID,GRID]`` of unit norm and smooth phase, from edge to edge of an image of ``size``, and the
+        noise level that would explain what they leave.
+    """
+    schedule = _QUICK if centre.coverage_within(RADIUS / 2) > _DENSE else _THOROUGH
+    problem = _Problem(samples, centre, schedule)
     image, terms = problem.start()
     floor = 2 * (sigma / problem.scale) ** 2 + _FLOOR
     for step in range(schedule.newton_steps):
@@ -206,11 +222,10 @@ def joint_maps(kspace: Tensor, trajectory: Trajectory, sigma: float) -> JointFit
         )
     rows, columns = (
         _cosines(torch.linspace(-(n // 2), (n - 1) // 2, GRID) / n).to(terms)
-        for n in trajectory.size
+        for n in size
     )
     field = rows @ terms.view(-1, _TERMS, _TERMS) @ columns.T
     field = unwind(unit(field.movedim(0, -1)))
     mean = field.sum((0, 1))
     field = field * mean[mean.abs().argmax()].sgn().conj()
-    coils = problem.maps(terms) * image
-    return JointFit(field.movedim(-1, 0), problem.level(coils))
+    return field.movedim(-1, 0), problem.level(problem.maps(terms) * image)
