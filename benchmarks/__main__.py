@@ -10,6 +10,7 @@ suites whose --data holds .npz files of magnitude images, under the key "slices"
   lesions          the contrast that small lesions keep
   ablation         each damping rule switched off
   simulated-error  the predicted error against the true one
+  noncartesian     radial and spiral scans
 
 suites whose --data holds .npz files of fully sampled k-space, under the key "kspace":
   real             PSNR, SSIM and seconds from k-space alone
@@ -17,8 +18,12 @@ suites whose --data holds .npz files of fully sampled k-space, under the key "ks
   preparation      the time for mask, noise and maps
   fastmri          through deepinv's dataset and test loop
   real-error       the predicted error against the true one
+  noncartesian-resampled
+                   the multi-coil scans along spokes and spirals
 
 other suites:
+  noncartesian-real
+                   --data holds .npz files with "kspace", "trajectory" and "shape"
   files            --data holds "files" (undersampled) and "kspace" (their full scans)
   memory           peak memory of small and large jobs
   interfaces       the time of each public call
@@ -41,6 +46,7 @@ from pathlib import Path
 from benchmarks import (
     error_maps,
     fastmri,
+    noncartesian,
     poster,
     preparation,
     problems,
@@ -78,6 +84,9 @@ TABLES = {
         error_maps.real_error,
         preparation.preparation,
         fastmri.fastmri,
+        noncartesian.noncartesian,
+        noncartesian.noncartesian_real,
+        noncartesian.noncartesian_resampled,
     )
 }
 

@@ -103,7 +103,7 @@ def least_squares(kspace: Tensor, trajectory: Trajectory) -> Tensor:
         gridded,
         torch.zeros_like(gridded),
         lambda x: x * disc,
-        15,
+        8,
     )
     return root_sum_of_squares(images[:, 0]) * scale
 
@@ -123,7 +123,7 @@ def thinned(folder: Path, first: int = 1) -> Iterator[TracedProblem]:
         for step in steps:
             shots = order[torch.arange(first, count, step).long()]
             yield TracedProblem(
-                name, name, f"{len(shots)} of {count} shots", kspace[:, shots], reference, object_mask(reference),
+                f"{name}, {len(shots)} of {count}", name, "thinned", kspace[:, shots], reference, object_mask(reference),
                 trajectory=whole(full.points[shots], full.size),
             )  # fmt: skip
 

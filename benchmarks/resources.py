@@ -12,10 +12,12 @@ from argparse import Namespace
 from pathlib import Path
 
 import h5py
+import numpy as np
 import torch
 from torch import Tensor
 
 from benchmarks import problems, rivals
+from benchmarks.noncartesian_scans import whole
 from benchmarks.table import Row
 from deepinv_dgec import DGEC, CorrCorr, WaveletMRI, prepare, reconstruct
 from deepinv_dgec.demo import head_slice
@@ -24,6 +26,7 @@ from deepinv_dgec.physics import (
     PointMaskGenerator,
     PoissonMaskGenerator,
     biot_savart_maps,
+    radial_trajectory,
 )
 from deepinv_dgec.tensors import to_channels, to_complex
 
@@ -73,6 +76,21 @@ def _reconstruct_file(slices: list[Tensor]) -> tuple[float, float]:
         )
 
 
+def _reconstruct_radial() -> tuple[float, float]:
+    trajectory = whole(radial_trajectory(512, 977), (512, 512))
+    coils = biot_savart_maps(32, (512, 512))[0] * to_complex(head_slice((512, 512)))[0]
+    kspace = trajectory.forward(coils)
+    kspace += 1e-3 * torch.randn(
+        kspace.shape, dtype=kspace.dtype, generator=torch.Generator().manual_seed(0)
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "scan.npz")
+        np.savez(source, kspace=kspace, trajectory=trajectory.points, shape=(512, 512))
+        return _python(
+            "-m", "deepinv_dgec", "reconstruct", source, Path(folder, "image.npy")
+        )
+
+
 def memory(args: Namespace) -> list[Row]:
     """Time and peak memory above the imports."""
     base_seconds, base = _python("-c", _IMPORTS)
@@ -85,6 +103,7 @@ def memory(args: Namespace) -> list[Row]:
         runs[f"dgec reconstruct, {n} slices of 32x640x320"] = _reconstruct_file(
             [kspace] * n
         )
+    runs["dgec reconstruct, 32x977x1024 radial, to 512x512"] = _reconstruct_radial()
     return [
         {
             "job": job,

@@ -57,7 +57,9 @@ class Trajectory:
     def _run(self, x: Tensor, kind: int, shape: tuple[int, ...]) -> Tensor:
         leading = x.shape[: x.ndim - kind]
         angles = self.points.detach().flatten(0, 1).cpu().double()
-        angles = (angles * (2 * math.pi / torch.tensor(self.size))).to(x.real.dtype)
+        angles = (angles * (2 * math.pi / angles.new_tensor(self.size))).to(
+            x.real.dtype
+        )
         count = math.prod(leading)
         plan = _finufft().Plan(
             kind,
@@ -139,5 +141,8 @@ class Trajectory:
         """The images of samples ``[N,...,shots,samples]``, with the density evened out and zeros where nothing was measured."""
         # A few coils at a time, for each step copies the samples.
         return torch.cat(
-            [self.adjoint(self.weights * part) for part in samples.split(8)]
+            [
+                self.adjoint(self.weights.to(part.real) * part)
+                for part in samples.split(8)
+            ]
         )

@@ -159,7 +159,9 @@ def measure(
         kspace.shape[1:], dtype=torch.complex64, device=y.device, generator=generator
     ).to(kspace)
     noise = coils.combine(
-        torch.stack([k.adjoint(k.weights.sqrt() * draw) for k in trajectories])
+        torch.stack(
+            [k.adjoint(k.weights.to(precision).sqrt() * draw) for k in trajectories]
+        )
     )
     repeats = unit.new_tensor([k.repeats for k in trajectories])
     if sigma is None:

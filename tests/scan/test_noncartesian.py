@@ -1,0 +1,183 @@
+"""Radial and spiral scans from k-space and trajectory alone."""
+
+import math
+
+import pytest
+import torch
+
+from deepinv_dgec import DGEC, prepare, reconstruct
+from deepinv_dgec.demo import head_slice
+from deepinv_dgec.physics import biot_savart_maps, radial_trajectory, spiral_trajectory
+from deepinv_dgec.tensors import to_complex
+
+SIDE, SIGMA = 64, 0.002
+SPOKES = radial_trajectory(SIDE, 32)
+
+
+def head(size=(SIDE, SIDE)):
+    return to_complex(head_slice(size))[0, 0]
+
+
+def measure(x, points, coils=4, fov=None):
+    """By the dense transform. The trajectory's field of view is ``fov`` pixels wide."""
+    fov = fov or x.shape
+    images = biot_savart_maps(coils, x.shape)[0] * x if coils > 1 else x[None]
+    rows, columns = (
+        torch.exp(-2j * math.pi * k[..., None] * (torch.arange(n) - n // 2) / side)
+        for k, n, side in zip(points.unbind(-1), x.shape, fov, strict=True)
+    )
+    kspace = ((rows @ images[:, None]) * columns).sum(-1) / math.sqrt(math.prod(fov))
+    noise = torch.randn(*kspace.shape, 2, generator=torch.Generator().manual_seed(0))
+    return kspace + SIGMA * torch.view_as_complex(noise)
+
+
+def error(image, truth):
+    return float((image.abs() - truth.abs()).norm() / truth.norm())
+
+
+@pytest.mark.parametrize(
+    ("points", "size", "coils", "bound"),
+    [
+        (SPOKES, (64, 64), 4, 0.022),
+        (SPOKES, (64, 64), 1, 0.036),
+        (SPOKES * torch.tensor([63, 49]) / 64, (63, 49), 4, 0.022),
+        (spiral_trajectory(SIDE, 4, edge=3), (64, 64), 4, 0.022),
+        # No part of this one is fully sampled.
+        (spiral_trajectory(SIDE, 3, 2.5, 2.5), (64, 64), 6, 0.025),
+    ],
+)
+def test_image_and_error_map_need_no_options(points, size, coils, bound):
+    x = head(size)
+    result = reconstruct(measure(x, points, coils), trajectory=points, shape=size)
+    assert error(result.image, x) < bound
+    assert 0.6 < result.error.norm() / (result.image.abs() - x.abs()).norm() < 2
+    (report,) = result.report
+    assert (
+        report["delays"] is None
+        and report["grid"] == list(size)
+        and not report["skipped_samples"]
+    )
+
+
+def test_one_coil_keeps_its_phase_and_shows_its_noise_level():
+    x = head()
+    result = reconstruct(measure(x, SPOKES, 1), trajectory=SPOKES)
+    assert (result.image - x).norm() < 0.05 * x.norm()
+    assert result.report[0]["sigma"] == pytest.approx(SIGMA, rel=0.15)
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e20])
+def test_units_do_not_matter(scale):
+    kspace, model = (
+        measure(head(), SPOKES),
+        DGEC(max_iter=3, params_algo={"bfloat16": False}),
+    )
+    plain, scaled = (
+        reconstruct(kspace * s, trajectory=SPOKES, model=model).image / s
+        for s in (1, scale)
+    )
+    assert (plain - scaled).norm() < 1e-3 * plain.norm()
+
+
+def test_prepare_poses_the_same_problem():
+    x = head()
+    y, physics = prepare(measure(x, SPOKES), trajectory=SPOKES, shape=x.shape)
+    assert error(to_complex(DGEC()(y, physics))[0, 0], x) < 0.022
+
+
+@pytest.mark.parametrize(
+    ("delays", "phases"), [((0.3, 0.5, 0.1), (0.2, -0.1)), ((-1.6, -1.2, 0), (0, 0))]
+)
+@pytest.mark.parametrize("coils", [1, 4])
+def test_gradient_delays_and_eddy_phases_are_found(delays, phases, coils):
+    x, along = head(), torch.nn.functional.normalize(SPOKES[:, -1], dim=1)
+    matrix = torch.tensor([[delays[0], delays[2]], [delays[2], delays[1]]])
+    kspace = measure(x, SPOKES + (along @ matrix)[:, None], coils)
+    kspace = kspace * torch.exp(
+        1j * (along * torch.tensor(phases)).sum(1, keepdim=True)
+    )
+    result = reconstruct(kspace, trajectory=SPOKES, shape=x.shape)
+    assert result.report[0]["delays"] == pytest.approx(delays, abs=0.01)
+    assert result.report[0]["eddy_phase"] == pytest.approx(phases, abs=0.01)
+    assert error(result.image, x) < 0.036
+
+
+def test_anatomy_outside_the_field_of_view_leaves_no_streaks():
+    x, points = head((96, 96)), radial_trajectory(SIDE, 60)
+    kspace = measure(x, points, fov=(SIDE, SIDE))
+    result = reconstruct(kspace, trajectory=points, shape=(SIDE, SIDE))
+    assert error(result.image, x[16:80, 16:80]) < 0.02
+    assert result.coil_maps.shape[-2:] == (SIDE, SIDE)
+
+
+def test_a_finer_grid_than_the_trajectory_resolves_is_interpolated():
+    kspace = measure(head(), SPOKES)
+    coarse, fine = (
+        reconstruct(kspace, trajectory=SPOKES, shape=(n, n)).image for n in (64, 128)
+    )
+    assert error(2 * fine[::2, ::2], coarse) < 0.002
+
+
+def test_spoilt_first_samples_and_a_padded_trajectory_are_left_out():
+    x, points = head(), spiral_trajectory(SIDE, 12, 0.3, 2, oversampling=3)
+    kspace = measure(x, points)
+    clean = reconstruct(kspace, trajectory=points, shape=x.shape)
+    kspace[..., 0] *= 0.3
+    points[:, -5:] = 0
+    result = reconstruct(kspace, trajectory=points, shape=x.shape)
+    assert result.report[0]["skipped_samples"] >= 1
+    assert error(result.image, x) < 1.15 * error(clean.image, x)
+
+
+def test_unsure_maps_withhold_the_error_map():
+    points = spiral_trajectory(SIDE, 2, 5, 5)
+    result = reconstruct(
+        measure(head(), points), trajectory=points, model=DGEC(max_iter=2)
+    )
+    assert result.error.isnan().all() and "sparse" in result.report[0]["note"]
+
+
+def test_empty_and_noise_only_slices_do_not_stop_the_others():
+    x = head()
+    kspace = torch.stack(
+        [measure(x, SPOKES), measure(0 * x, SPOKES), 0 * measure(x, SPOKES)]
+    )
+    image = reconstruct(kspace, trajectory=SPOKES).image
+    assert (
+        error(image[0], x) < 0.022
+        and image[1].abs().max() < 10 * SIGMA
+        and not image[2].any()
+    )
+
+
+def spoilt(points, value):
+    points = points.clone()
+    points[3, 5, 0] = value
+    return points
+
+
+SHUFFLED = SPOKES[torch.randperm(32, generator=torch.Generator().manual_seed(0))]
+
+
+@pytest.mark.parametrize(
+    ("points", "options", "message"),
+    [
+        (spoilt(SPOKES, math.nan), {}, "trajectory holds NaN"),
+        (SPOKES[1:], {}, "does not fit k-space"),
+        (SPOKES.transpose(0, 1), {}, "does not fit k-space"),
+        (SHUFFLED, {}, "does not fit the data: where the shots cross"),
+        (SPOKES.roll(40, 1), {}, "does not fit the data, whose signal peaks"),
+        (SPOKES / SIDE, {"shape": (SIDE, SIDE)}, "cycles per field of view"),
+        (SPOKES * 2 * math.pi / SIDE, {}, "cycles per field of view"),
+        (SPOKES * 4, {"shape": (SIDE, SIDE)}, "cycles per field of view"),
+        (SPOKES * 1e4, {}, "past the limit"),
+        (torch.cat([SPOKES, SPOKES[..., :1]], -1), {}, "3-D trajectories"),
+        (SPOKES, {"mask": SPOKES.norm(dim=-1) > 4}, "hole at the centre"),
+        (SPOKES, {"shape": (SIDE, 2.5)}, "whole numbers"),
+        (SPOKES, {"sets": 2}, "one set"),
+        (None, {"shape": (SIDE, SIDE)}, "goes with a trajectory"),
+    ],
+)
+def test_bad_trajectories_are_refused(points, options, message):
+    with pytest.raises(ValueError, match=message):
+        reconstruct(measure(head(), SPOKES), trajectory=points, **options)
