@@ -41,7 +41,7 @@ print([round(delay, 3) for delay in result.report[0]["delays"]])
 
 truth, image = to_complex(x)[0, 0].abs(), result.image.abs()
 grey = {"cmap": "gray", "vmin": 0, "vmax": truth.max()}
-heat = {"cmap": "inferno", "vmin": 0, "vmax": 0.08 * truth.max()}
+heat = {"cmap": "inferno", "vmin": 0, "vmax": 0.04 * truth.max()}
 panels = {
     "D-GEC": (image, grey),
     "predicted rms error": (result.error, heat),
@@ -62,4 +62,4 @@ plt.show()
 #
 # .. code-block:: console
 #
-#     $ dgec reconstruct kspace.npy image.nii.gz --trajectory planned.npy --shape 192x192
+#     $ dgec reconstruct kspace.npy image.nii.gz --trajectory planned.npy --shape 192
