@@ -120,6 +120,9 @@ def step(
     """
     iteration, equations = state.iteration, current_equations(state, problem)
     steps, limits = _cg_steps(state, params)
+    one_coil, series = equations.normal.diagonal, problem.basis is not None
+    # A series with one coil needs the full Onsager gain, and is unstable with a stale one.
+    reuse = _reuses_twin(iteration) and not (series and one_coil)
     linear = partial(
         solve_linear,
         problem=problem,
@@ -127,7 +130,7 @@ def step(
         start=state.corrections,
         steps=steps,
         limits=limits,
-        earlier=state.round.first if state.round and _reuses_twin(iteration) else None,
+        earlier=state.round.first if state.round and reuse else None,
     )
     # A denoiser's errors differ between two views of an image, and partly cancel in their mean.
     denoising = partial(
@@ -148,13 +151,12 @@ def step(
     restarts = state.restarts + ~healthy
     # Unlike the iterates, which alternate, the mean of the last two comes to rest.
     # In a series, only the linear stage keeps all that was measured of a change in a single frame.
-    latest = second.image if problem.basis is None else first.images[:, 0]
+    latest = first.images[:, 0] if series else second.image
     average = latest.lerp(state.latest, 0.5)
     change = _squared_distance(average, state.average) / error
     image = average if iteration >= AVERAGE_FROM else latest
     # With one coil, and in a series, small details go on gaining contrast after the image as a whole has settled.
-    slow = equations.normal.diagonal or problem.basis is not None
-    tolerance = params["tolerance"] * (0.5 if slow else 1)
+    tolerance = params["tolerance"] * (1, 0.5, 0.05)[one_coil + series]
     gap = gap / error
     # A gap that grows, though the problem is the same, is the start of an oscillation.
     grows = (gap > (GAP_GROWTH * state.gap).clamp_min(HARMLESS)) & (

@@ -15,7 +15,7 @@ from deepinv_dgec.physics.subbands import Subbands
 from deepinv_dgec.tensors import box_mean, per_image
 
 MAX_ALPHA = 0.97
-#: The data say next to nothing about a series' weak components. With the larger gain, their errors would feed themselves.
+#: For a series with several coils. A larger gain would feed the weak components what an unfinished solve leaves.
 MAX_SERIES_ALPHA = 0.85
 #: The share of the twin's input variance that follows the message's profile. The rest is spread evenly.
 PROFILE_SHARE = 0.8
@@ -91,7 +91,7 @@ def solve_linear(
     images, corrections = images.transpose(0, 1), corrections.transpose(0, 1)
     if earlier is None:
         twin = inputs[1], outputs[1]
-        most = MAX_ALPHA if problem.basis is None else MAX_SERIES_ALPHA
+        most = MAX_SERIES_ALPHA if problem.basis and not normal.diagonal else MAX_ALPHA
         alpha = divergence(*twin, subbands).clamp(0, most)
     else:
         assert earlier.twin is not None

@@ -14,7 +14,7 @@ from deepinv_dgec.physics.units import Units
 
 # Coils spread the operator's eigenvalues around its diagonal. Without a floor, the preconditioner spends the few
 # steps on frequencies that are hardly seen.
-_FLOOR = 0.25
+COIL_FLOOR = 0.25
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,13 @@ class NormalOperator(ABC):
         reason = "the prediction is calibrated only for the stock Cartesian MRI physics"
         return [reason] * len(self.spectrum)
 
+    def floor(self) -> Tensor | float:
+        """What the preconditioner adds to :attr:`spectrum`, for all that lies off the diagonal."""
+        return 0 if self.diagonal else COIL_FLOOR
+
     def preconditioner(self, prior: Tensor) -> Callable[[Tensor], Tensor]:
         """An approximate inverse of the sum of this operator and one with the Fourier diagonal ``prior``."""
-        floor = 0 if self.diagonal else _FLOOR
-        inverse = (self.spectrum + prior + floor).reciprocal()
+        inverse = (self.spectrum + prior + self.floor()).reciprocal()
         inverse = inverse.to(inverse.dtype.to_complex())
         return lambda x: torch.fft.ifft2(torch.fft.fft2(x).mul_(inverse))
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from deepinv_dgec.physics.equations import (
+    COIL_FLOOR,
     Equations,
     Measurements,
     NormalOperator,
@@ -89,10 +90,21 @@ class TemporalOperator(NormalOperator):
         pairs = zip(self.frames, self.basis.frames(x).unbind(-4), strict=True)
         return self.basis.components(torch.stack([f(image) for f, image in pairs], -4))
 
+    @property
+    def diagonal(self) -> bool:
+        return self.frames[0].diagonal
+
     def effort(self) -> Tensor:
         own = torch.stack([frame.effort() for frame in self.frames]).amax(0)
-        hard = (own > 1) | self.frames[0].diagonal
+        hard = (own > 1) | self.diagonal
         return torch.where(hard, HARD_EFFORT, EFFORT * own)
+
+    def floor(self) -> Tensor | float:
+        """With one coil, components couple only through the phase, and where the masks differ."""
+        if self.basis.phase is not None or not self.diagonal:
+            return COIL_FLOOR
+        spectra = torch.cat([frame.spectrum for frame in self.frames], 1).detach()
+        return spectra.std(1, correction=0, keepdim=True) / 2
 
     def doubts(self) -> list[str | None]:
         """Doubt the series with most frames in doubt. A random mask that happens to be regular is helped by the others."""
