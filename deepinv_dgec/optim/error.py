@@ -19,6 +19,8 @@ from deepinv_dgec.physics.problem import Problem
 from deepinv_dgec.tensors import constant, per_image
 
 MIN_STRENGTH = 0.75
+#: The factor on a series' squared error. What its weak components hold looks like noise, and is missed.
+SERIES_CAUTION = 1.35
 
 
 class ErrorModel(Protocol):
@@ -104,7 +106,8 @@ def predict_error(
         withheld = variance.new_tensor([torch.nan if r else 1 for r in reasons])
         gain = per_image(part.problem.units.scale * withheld)
         if (basis := part.problem.basis) is not None:
-            variance, gain = basis.spread(variance).transpose(1, 2), gain[..., None]
+            variance = SERIES_CAUTION * basis.spread(variance).transpose(1, 2)
+            gain = gain[..., None]
         errors.append(variance.sqrt() * gain)
         notes.update(zip(part.rows.tolist(), reasons, strict=True))
     return assemble(parts, errors), [notes[row] for row in sorted(notes)]
