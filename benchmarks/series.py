@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from functools import partial
@@ -15,7 +16,7 @@ from torch import Tensor
 from benchmarks import series_scans as scans
 from benchmarks.series_scans import Series
 from benchmarks.table import Row
-from benchmarks.tuning import WEIGHTS, Result, Tuner, measure
+from benchmarks.tuning import WEIGHTS, Result, Tuner
 from deepinv_dgec import reconstruct
 from deepinv_dgec.tensors import power
 
@@ -75,15 +76,11 @@ def series(args: Namespace) -> list[Row]:
     tuner, rows = Tuner(args.cache), []
     for each in _chosen(args, [*scans.stored_series(args.data), _bolus(args)[0]]):
         model, short, long = _bart(each, tuner)
-        results = []
-
-        def solve(each: Series = each, results: list = results) -> Tensor:
-            results.append(reconstruct(each.kspace, axes="tcxy", coil_maps=each.maps))
-            return results[0].image
-
-        ours = measure(each, solve)
+        start = time.perf_counter()
+        ours = reconstruct(each.kspace, axes="tcxy", coil_maps=each.maps)
+        seconds, psnr = time.perf_counter() - start, each.score(ours.image)["psnr"]
         own_maps = each.score(reconstruct(each.kspace, axes="tcxy").image)["psnr"]
-        pair = results[0].error.square(), power(ours.image - each.truth)
+        pair = ours.error.square(), power(ours.image - each.truth)
         predicted, true = (x[:, each.inside].mean(1) for x in pair)
         miss = 10 * (predicted / true).log10()
         rows.append(
@@ -93,9 +90,9 @@ def series(args: Namespace) -> list[Row]:
                 "BART's model": model,
                 f"BART, {SHORT}": f"{short.psnr:.1f} / {short.seconds:.1f}",
                 f"BART, {LONG}": f"{long.psnr:.1f} / {long.seconds:.1f}",
-                "D-GEC": f"{ours.psnr:.1f} / {ours.seconds:.1f}",
-                "gain": f"{ours.psnr - max(short.psnr, long.psnr):+.2f}",
-                "own maps": f"{own_maps - ours.psnr:+.1f}",
+                "D-GEC": f"{psnr:.1f} / {seconds:.1f}",
+                "gain": f"{psnr - max(short.psnr, long.psnr):+.2f}",
+                "own maps": f"{own_maps - psnr:+.1f}",
                 "error maps": f"{miss.min():+.1f} to {miss.max():+.1f}",
             }
         )

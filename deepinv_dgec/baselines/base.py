@@ -62,6 +62,10 @@ class Baseline(Reconstructor, ABC):
         wrapped, to_domain = on_coefficients(physics, self.transform)
         with full_precision(y.device):
             problem = wrapped.encode(y, self.sigma)
+        if problem.basis is not None:
+            raise ValueError(
+                f"{type(self).__name__} takes 2-D images. Pass the frames of a series as a batch."
+            )
         images = self._iterate(problem, y, wrapped.physics)
         # Of a blank image a network would make a faint one.
         measured = per_image(problem.equations.adjoint.flatten(1).any(1))

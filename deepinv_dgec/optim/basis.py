@@ -16,12 +16,13 @@ from deepinv_dgec.physics.problem import Problem
 from deepinv_dgec.physics.temporal import Basis
 from deepinv_dgec.tensors import box_mean, choose, power
 
-#: The iterations, counted from 0, before which the basis is learnt anew. None of them reuses its twin.
+#: The iterations, counted from 0, before which the first basis is learnt anew. None of them reuses its twin.
 RELEARN = (1, 3, 6, 9)
 #: The side of a block of coefficients.
 BLOCK = 4
 #: Steps of the search, and the share of each pair's best angle that one takes.
 STEPS, DAMPING = 8, 0.7
+#: Keeps rounding from deciding the angle between two components that are alike.
 RIDGE = 1.0
 #: The side of the box that blurs the phase, twice.
 BLUR = 7
@@ -55,9 +56,9 @@ def learn_basis(problem: Problem, state: State | None = None) -> Basis:
 
 def _smooth_phase(frames: Tensor) -> Tensor:
     """Each frame's phase against the first. It is summed from frame to frame, as late echoes wind too fast to blur."""
-    steps = (frames[:, 1:] * frames[:, :-1].conj()).sum(2)
+    earlier = torch.cat([frames[:, :1], frames[:, :-1]], 1)
+    steps = (frames * earlier.conj()).sum(2)
     angles = box_mean(box_mean(steps, BLUR), BLUR).angle().cumsum(1)
-    angles = torch.cat([torch.zeros_like(angles[:, :1]), angles], 1)
     return torch.polar(torch.ones_like(angles), angles)[:, :, None]
 
 
@@ -97,6 +98,5 @@ def _improved(matrix: Tensor, blocks: Tensor) -> Tensor:
     slope = slope - slope.mH
     cross = weights @ energy.mT
     cross = cross - cross.diagonal(dim1=1, dim2=2)[..., None]
-    # Without the ridge, rounding would decide the angle of two components that are alike.
     angles = torch.atan2(2 * slope.abs(), cross + cross.mT + RIDGE) / 2
     return matrix @ torch.linalg.matrix_exp(DAMPING * angles * slope.sgn())

@@ -146,6 +146,8 @@ def _check(y: Tensor, physics: LinearPhysics) -> None:
 def split(y: Tensor, physics: LinearPhysics) -> list[tuple[Tensor, LinearPhysics]]:
     """The data and the physics of each frame or shot."""
     _check(y, physics)
+    if is_series(physics) and not physics.mask.flatten(3).any(3).all():
+        raise ValueError("The mask of some frame is empty. Leave that frame out.")
     if isinstance(physics, DynamicMultiCoilMRI):
         frames = physics.frames(y.shape[-3])
     else:

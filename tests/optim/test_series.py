@@ -70,6 +70,11 @@ def test_frames_with_their_own_trajectories_help_each_other():
     assert decibels(apart(y, physics) - x, DGEC()(y, physics) - x) > 3
 
 
+def test_a_series_may_have_one_frame():
+    y, physics = scanned(x := beating(1), acceleration=2)
+    assert decibels(apart(y, physics) - x, DGEC()(y, physics) - x) > -0.5
+
+
 def unrelated():
     head = head_slice(SIZE)
     return torch.stack([head, head.mT, head.roll((9, 17), (2, 3))], 2)

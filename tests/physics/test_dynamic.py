@@ -7,6 +7,7 @@ import torch
 from deepinv.physics import GaussianNoise
 
 from deepinv_dgec import DGEC, WaveletMRI
+from deepinv_dgec.baselines import PnPPDS
 from deepinv_dgec.physics import DynamicMultiCoilMRI, radial_trajectory
 from deepinv_dgec.physics.temporal import Basis
 from deepinv_dgec.tensors import fft2c, power, to_complex
@@ -83,5 +84,11 @@ def test_shapes_that_do_not_fit_are_refused():
         DynamicMultiCoilMRI(torch.ones(3, 5, 5), physics.coil_maps)
     with pytest.raises(ValueError, match="series of 4 frames"):
         physics.A(torch.ones(1, 2, 4, *SIZE))
+    y = physics.A(torch.ones(1, 2, 3, *SIZE))
+    with pytest.raises(ValueError, match="frames of a series as a batch"):
+        PnPPDS()(y, physics)
+    physics.mask[:, :, 1] = 0
+    with pytest.raises(ValueError, match="some frame is empty"):
+        DGEC()(y, physics)
     with pytest.raises(ValueError, match=r"\[B,2,N,T,H,W\]"):
         DGEC()(torch.ones(1, 2, 4, *SIZE), physics)
