@@ -13,6 +13,9 @@ import torch
 from deepinv.physics.nufft import ApplyNUFFT
 from torch import Tensor
 
+#: The farthest that the nearest sample may lie from the centre, in Nyquist cells.
+_HOLE = 1.5
+
 
 @cache
 def _finufft() -> ModuleType:
@@ -80,6 +83,15 @@ class Trajectory:
             .to(x.device)
             .mul_(1 / math.sqrt(math.prod(self.size)))
         )
+
+    def require_centre(self) -> None:
+        """Refuse points that leave a hole at the centre."""
+        radii = self.points[self.mask].norm(dim=-1)
+        if len(radii) and radii.min() > _HOLE:
+            raise ValueError(
+                f"The trajectory has a hole at the centre of k-space: its nearest sample is {float(radii.min()):.3g} cycles "
+                "per field of view away, so the image's contrast was not measured. Check that it is centred on zero."
+            )
 
     def doubled(self) -> Trajectory:
         """The same points, for twice the field of view."""

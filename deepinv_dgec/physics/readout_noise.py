@@ -22,6 +22,8 @@ _STRETCH, _STRETCHES = 24, 1024
 _PASSBAND = 0.36
 #: The share of the samples that counts as far from the centre, and the share of their frequencies that is quiet.
 _OUTER, _QUIET = 0.35, 0.25
+#: The share of the samples that counts as outermost.
+_RIM = 0.05
 #: Fewest redundant samples that a level is read from.
 _FREEDOM = 10
 
@@ -45,7 +47,14 @@ def readout_covariance(kspace: Tensor, trajectory: Trajectory) -> Tensor:
     spectra = spectra[..., torch.fft.fftfreq(length).abs() <= _PASSBAND]
     levels = spectra.abs().square().mean((0, 1))
     quiet = levels.topk(max(round(_QUIET * len(levels)), 1), largest=False).indices
-    return without_signal(sample_covariance(spectra[..., quiet]))
+    covariance = without_signal(sample_covariance(spectra[..., quiet]))
+    # Points in no order make no readout, and then the outermost ones are quieter than any stretch.
+    radii = trajectory.points.norm(dim=-1).where(trajectory.mask, -1).flatten()
+    count = min(max(int(_RIM * trajectory.mask.sum()), 1), _STRETCHES)
+    rim = sample_covariance(kspace.flatten(1)[:, radii.topk(count).indices])
+    if count >= _STRETCH and 2 * noise_level(rim) < noise_level(covariance):
+        return without_signal(rim)
+    return covariance
 
 
 def residual_level(centre: Centre) -> float:

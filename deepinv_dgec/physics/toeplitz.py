@@ -139,6 +139,8 @@ def measure(
 ) -> Measurements:
     """Pose the data of a non-Cartesian physics, with each sample weighted against the density around it."""
     kspace, trajectories, maps, gain = unpack(y, physics)
+    for trajectory in trajectories:
+        trajectory.require_centre()
     coils, norm, support = normalise_maps(maps, precision.to_complex())
     kernels = {
         id(k): k.kernel(k.weights.to(precision))

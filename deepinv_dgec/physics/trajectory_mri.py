@@ -50,6 +50,8 @@ class TrajectoryMRI(LinearPhysics):
         mask: Tensor | None = None,
         **kwargs: Any,
     ) -> None:
+        trajectory, coil_maps = torch.as_tensor(trajectory), torch.as_tensor(coil_maps)
+        trajectory = trajectory.to(torch.promote_types(trajectory.dtype, torch.float32))
         if (
             trajectory.ndim not in (3, 4)
             or trajectory.shape[-1] != 2
@@ -62,7 +64,11 @@ class TrajectoryMRI(LinearPhysics):
             raise ValueError(
                 f"coil_maps must be complex [B,N,H,W] or [B,S,N,H,W], got {coil_maps.dtype} {list(coil_maps.shape)}."
             )
-        mask = torch.ones(trajectory.shape[-3:-1]) if mask is None else mask
+        mask = (
+            torch.ones(trajectory.shape[-3:-1])
+            if mask is None
+            else torch.as_tensor(mask)
+        )
         if mask.ndim > 3 or mask.shape[-2:] != trajectory.shape[-3:-1]:
             raise ValueError(
                 f"The mask is {list(mask.shape)}, but the trajectory is {list(trajectory.shape)}."

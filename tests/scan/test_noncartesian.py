@@ -7,7 +7,12 @@ import torch
 
 from deepinv_dgec import DGEC, prepare, reconstruct
 from deepinv_dgec.demo import head_slice
-from deepinv_dgec.physics import biot_savart_maps, radial_trajectory, spiral_trajectory
+from deepinv_dgec.physics import (
+    TrajectoryMRI,
+    biot_savart_maps,
+    radial_trajectory,
+    spiral_trajectory,
+)
 from deepinv_dgec.tensors import to_complex
 
 SIDE, SIGMA = 64, 0.002
@@ -137,6 +142,82 @@ def test_unsure_maps_withhold_the_error_map():
     assert result.error.isnan().all() and "sparse" in result.report[0]["note"]
 
 
+def half_spokes(radii):
+    angles = math.radians(137.5) * torch.arange(80.0)[:, None]
+    return torch.stack([radii * angles.cos(), radii * angles.sin()], -1)
+
+
+def test_decay_along_half_spokes_is_not_taken_for_a_delay():
+    ramp = torch.cat([torch.arange(20) ** 2 / 80, 5 + torch.arange(54) / 2])
+    x, points = head(), half_spokes(ramp)
+    kspace = measure(x, points) * torch.exp(-torch.arange(74) / 40)
+    result = reconstruct(kspace, trajectory=points, shape=x.shape)
+    assert result.report[0]["delays"] is None
+    assert error(result.image, x) < 0.3
+
+
+@pytest.mark.parametrize("delay", [-0.25, 0, 0.5])
+def test_delayed_half_spokes_get_no_error_map(delay):
+    radii = torch.arange(SIDE) / 2
+    kspace = measure(head(), half_spokes(radii + delay))
+    result = reconstruct(kspace, trajectory=half_spokes(radii), model=DGEC(max_iter=2))
+    assert ("half spokes" in (result.report[0]["note"] or "")) == bool(delay)
+
+
+@pytest.mark.parametrize("phase", [0, 2])
+def test_rewinders_are_left_out_only_if_they_see_a_changed_centre(phase):
+    x, arms = head(), spiral_trajectory(SIDE, 8, edge=1.5)
+    points = torch.cat([arms, arms[:, -1:] * torch.linspace(0.98, 0, 40)[:, None]], 1)
+    kspace = measure(x, points)
+    kspace[..., -40:] *= torch.exp(torch.tensor(1j * phase))
+    result = reconstruct(kspace, trajectory=points, shape=x.shape)
+    assert result.report[0]["skipped_rewinders"] == bool(phase)
+    assert error(result.image, x) < 0.022 and result.error.isfinite().all()
+
+
+def test_spiral_arms_in_the_wrong_order_get_no_error_map():
+    points = spiral_trajectory(SIDE, 12, 1, 1)
+    kspace = measure(head(), points)
+    result = reconstruct(kspace, trajectory=points.flip(0), model=DGEC(max_iter=2))
+    assert result.error.isnan().all() and "wrong trajectory" in result.report[0]["note"]
+
+
+@pytest.mark.parametrize("coils", [1, 4])
+def test_spiral_arms_with_phases_of_their_own_are_refused(coils):
+    points = spiral_trajectory(SIDE, 12, 1, 1)
+    kspace = measure(head(), points, coils) * torch.exp(2j * torch.arange(12))[:, None]
+    with pytest.raises(ValueError, match="where the shots cross"):
+        reconstruct(kspace, trajectory=points)
+
+
+GRID = torch.cartesian_prod(*[torch.arange(SIDE) - 32.0] * 2).view(SIDE, SIDE, 2)
+
+
+@pytest.mark.parametrize("step", [2, 3])
+def test_a_lattice_needs_calibration_lines(step):
+    x, lines = head(), GRID[:, 0, 0]
+    bare, calibrated = (GRID[(lines % step == 0) | (lines.abs() < n)] for n in (0, 3))
+    with pytest.raises(ValueError, match="skips lines evenly"):
+        reconstruct(measure(x, bare, 8), trajectory=bare)
+    # A square of points also resolves no more than its side.
+    image = reconstruct(measure(x, calibrated, 8), trajectory=calibrated).image
+    assert error(image, x) < 0.03
+
+
+def test_points_in_no_order_are_not_taken_for_noise():
+    draw = torch.randn(1, 2500, 2, generator=torch.Generator().manual_seed(0))
+    x, points = head(), (12 * draw).clamp(-32, 32)
+    result = reconstruct(measure(x, points, 1), trajectory=points, shape=x.shape)
+    assert error(result.image, x) < 0.05
+
+
+def test_a_physics_with_a_hole_at_the_centre_is_refused():
+    maps = biot_savart_maps(4, (SIDE, SIDE))
+    physics = TrajectoryMRI(SPOKES.numpy(), maps, SPOKES.norm(dim=-1) > 4)
+    with pytest.raises(ValueError, match="hole at the centre"):
+        DGEC()(physics(head_slice((SIDE, SIDE))), physics)
+
+
 def test_empty_and_noise_only_slices_do_not_stop_the_others():
     x = head()
     kspace = torch.stack(
@@ -164,6 +245,7 @@ SHUFFLED = SPOKES[torch.randperm(32, generator=torch.Generator().manual_seed(0))
     [
         (spoilt(SPOKES, math.nan), {}, "trajectory holds NaN"),
         (SPOKES[1:], {}, "does not fit k-space"),
+        (SPOKES[0], {}, "If those are coils"),
         (SPOKES.transpose(0, 1), {}, "does not fit k-space"),
         (SHUFFLED, {}, "does not fit the data: where the shots cross"),
         (SPOKES.roll(40, 1), {}, "does not fit the data, whose signal peaks"),

@@ -127,8 +127,10 @@ def find_scaling(
 def resolved_shape(points: np.ndarray) -> tuple[int, int]:
     """The size of the image that points ``[..., 2]`` in cycles per field of view resolve."""
     reach = np.abs(points).reshape(-1, 2).max(axis=0).tolist()
-    if min(reach) > 0.8 * max(reach):  # Few shots need not point along the axes.
-        reach = [min(float(radii(points).max()), 1.25 * max(reach))] * 2
+    radius = float(radii(points).max())
+    # Few shots need not point along the axes, but points that fill a square reach farther in its corners.
+    if min(reach) > 0.8 * radius:
+        reach = [radius] * 2
     height, width = (2 * math.ceil(side - 0.25) for side in reach)
     return height, width
 

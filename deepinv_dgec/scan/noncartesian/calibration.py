@@ -26,6 +26,8 @@ from deepinv_dgec.scan.noise import noise_of
 from deepinv_dgec.scan.noncartesian.agreement import (
     disagreement,
     doubt_about,
+    doubt_about_half_spokes,
+    doubt_about_misfit,
     require_central_peak,
 )
 from deepinv_dgec.scan.noncartesian.corrections import Corrections
@@ -35,8 +37,10 @@ from deepinv_dgec.scan.noncartesian.joint_maps import (
     central_samples,
     doubt_about_maps,
     joint_maps,
+    outer_samples,
+    require_unfoldable,
 )
-from deepinv_dgec.tensors import peak
+from deepinv_dgec.tensors import peak, power
 
 #: Frames are pooled until they cover this share of the cells that the maps come from, or are this many.
 _ENOUGH, _MOST_FRAMES = 0.6, 24
@@ -113,19 +117,21 @@ def _estimate(
 ) -> tuple[Tensor, CoarseMaps, float, str | None]:
     """The mixer, the maps, the factor by which their misfit exceeds the noise level, and any doubt about them."""
     centre, samples = central_samples(scan.kspace, traced(scan))
+    require_unfoldable(centre)
     mixer, back = find_mixer(covariance, samples, _even_snr(scan, covariance), True)
     # In these units, squares neither overflow nor underflow.
     scaled = mixer / float(peak(samples[None]))
     sigma = noise_level(scaled @ covariance @ scaled.mH)
-    maps, misfit = joint_maps(
-        mix_coils(scaled, samples), centre, sigma, traced(scan).size
-    )
+    samples = mix_coils(scaled, samples)
+    maps, misfit = joint_maps(samples, centre, sigma, traced(scan).size)
+    signal = float(power(outer_samples(samples, centre)).mean())
     coarse = CoarseMaps(mix_coils(back, maps[None]), torch.ones_like(maps.real[:1]))
     return (
         mixer,
         coarse,
         _MISFIT_SHARE * misfit / sigma if sigma else 0,
-        doubt_about_maps(centre, len(mixer)),
+        doubt_about_maps(centre, len(mixer))
+        or doubt_about_misfit(misfit, signal, sigma),
     )
 
 
@@ -147,7 +153,10 @@ def calibrate_traced(frames: Sequence[Slice], sets: int | None = None) -> Calibr
     )
     centre = Centre.of((alone or scan).kspace, traced(alone or scan))
     share = disagreement(centre, noise_level(bound))
-    doubt, bound = doubt_about(share), lowered(bound, residual_level(centre))
+    doubt = doubt_about(share) or doubt_about_half_spokes(
+        centre, traced(scan), noise_level(bound), corrections.skipped
+    )
+    bound = lowered(bound, residual_level(centre))
     noise = noise_of(scan, NoiseBound(bound, False))
 
     (height, width), maps, coarse = corrections.size, scan.maps, None

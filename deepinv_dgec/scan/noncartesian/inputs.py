@@ -19,8 +19,6 @@ from deepinv_dgec.wording import option
 
 #: The share of the way to the edge of k-space that a trajectory may reach. Others are in other units.
 _REACH = 0.3, 1.25
-#: The farthest that the nearest sample may lie from the centre, in Nyquist cells.
-_HOLE = 1.5
 
 
 def as_points(trajectory: Any, shape: Sequence[int]) -> Tensor:
@@ -35,6 +33,11 @@ def as_points(trajectory: Any, shape: Sequence[int]) -> Tensor:
     if points.imag.any():
         raise ValueError(
             "trajectory must be real. Pass numpy.stack([k.real, k.imag], -1)."
+        )
+    if points.ndim == 2 and shape[2] > 1 and len(points) == shape[3]:
+        raise ValueError(
+            f"A trajectory of shape {given} is one shot, but the k-space has {shape[2]}. If those are coils, reshape "
+            "it to [coils, shots, samples], and the trajectory to [shots, samples, 2]."
         )
     points = points.real[(None,) * max(4 - points.ndim, 0)]
     if points.shape[1:] not in [(*shape[2:], n) for n in (2, 3)] or len(points) not in (
@@ -147,11 +150,6 @@ class TracedScan(Scan):
             & ~_padding(points)
             & (True if given is None else given)
         )
-        if mask.any() and (nearest := float(points[mask].norm(dim=-1).min())) > _HOLE:
-            raise ValueError(
-                f"The trajectory has a hole at the centre of k-space: its nearest sample is {nearest:.3g} cycles per "
-                "field of view away, so the image's contrast was not measured. Check that it is centred on zero."
-            )
-        return Slice(
-            kspace * mask, mask, trajectory=Trajectory(points, mask, self.size)
-        )
+        trajectory = Trajectory(points, mask, self.size)
+        trajectory.require_centre()
+        return Slice(kspace * mask, mask, trajectory=trajectory)

@@ -22,6 +22,7 @@ from deepinv_dgec.physics.smooth_fields import GRID, unit, unwind
 from deepinv_dgec.physics.toeplitz import convolve
 from deepinv_dgec.scan.grids import resample
 from deepinv_dgec.tensors import box_mean, power
+from deepinv_dgec.wording import option
 
 #: The radius of the samples that are used, and the image's side. Maps widen its spectrum, so it has room to spare.
 RADIUS, _SIDE = 16, 56
@@ -33,6 +34,8 @@ _FLOOR = 1e-4
 _DENSE = 0.65
 #: Below this coverage, or this coverage times the coils, that often fails.
 _SPARSE, _SPARSE_PER_COIL = 0.33, 1.1
+#: An alias of this share of a pixel's own strength cannot be told from it.
+_ALIKE = 0.85
 
 
 @dataclass(frozen=True)
@@ -120,8 +123,9 @@ class _Problem:
 
     def level(self, coils: Tensor) -> float:
         """The noise level that would explain what some coil images leave of the outer samples."""
-        outer = self.centre.points.norm(dim=-1) > RADIUS / 2
-        residual = (self.samples - self.scale * self.centre.forward(coils))[:, outer]
+        residual = outer_samples(
+            self.samples - self.scale * self.centre.forward(coils), self.centre
+        )
         # The image absorbs one sample in each cell, and more where the coils unfold it.
         freedom = residual.numel() - min(residual.numel() / 2, 3.2 * RADIUS**2)
         return (
@@ -194,6 +198,28 @@ def central_samples(
     return Trajectory(
         trajectory.points[inside][None], inside[inside][None], (_SIDE, _SIDE)
     ), kspace[:, None, inside]
+
+
+def outer_samples(samples: Tensor, centre: Trajectory) -> Tensor:
+    """Those of :func:`central_samples` on which the fit is judged."""
+    return samples[:, centre.points.norm(dim=-1) > RADIUS / 2]
+
+
+def require_unfoldable(centre: Trajectory) -> None:
+    """Refuse a lattice of points. It sees a pixel and its alias alike, and so does a fit that swaps their maps."""
+    near = Trajectory(
+        centre.points, centre.points.norm(dim=-1) < RADIUS / 2, centre.size
+    )
+    spread = near.adjoint(near.weights + 0j).abs()
+    rows, columns = (
+        (torch.arange(n, device=spread.device) - n // 2).abs() > n / 6
+        for n in centre.size
+    )
+    if spread[rows[:, None] | columns].max() > _ALIKE * spread.max():
+        raise ValueError(
+            "The trajectory skips lines evenly, even at the centre of k-space, so the coil maps cannot be told from "
+            f"their aliases. Pass {option('coil_maps')}, or add calibration lines."
+        )
 
 
 def doubt_about_maps(centre: Trajectory, coils: int) -> str | None:

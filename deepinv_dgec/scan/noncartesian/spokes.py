@@ -13,6 +13,10 @@ from deepinv_dgec.tensors import power
 _STEPS = 8
 #: The faults are corrected if that leaves less than this share of the residual.
 _CONVINCING = 0.8
+#: A spoke that reaches fewer cycles past the centre is half a spoke.
+_PAST = 0.75
+#: The cycles by which a spoke may stray from the line between its ends.
+_BENT = 0.25
 #: Fewest redundant samples, over all coils, that five numbers are fitted to.
 _EVIDENCE = 40
 
@@ -26,13 +30,25 @@ def directions(trajectory: Trajectory) -> Tensor | None:
     )
     used = trajectory.mask.int()
     shots = torch.arange(len(used), device=used.device)
-    along = normalize(
-        points[shots, used.cumsum(1).argmax(1)] - points[shots, used.argmax(1)], dim=-1
-    )
+    first, last = points[shots, used.argmax(1)], points[shots, used.cumsum(1).argmax(1)]
+    along, lengths = normalize(last - first, dim=-1), (last - first).norm(dim=-1)
+    # A shot that returns to its start, as a rewound spiral does, has no direction.
+    beyond = ((points - first[:, None]).norm(dim=-1) - lengths[:, None]) * used
+    if beyond.max() > _BENT or lengths.max() < _BENT:
+        return None
     across = points[..., 0] * along[:, 1:] - points[..., 1] * along[:, :1]
     offsets = across[shots, used.argmax(1)][:, None]
-    straight = ((across - offsets) * used).abs().max() < 0.25
+    straight = ((across - offsets) * used).abs().max() < _BENT
     return along if straight and offsets.abs().max() < 2 else None
+
+
+def are_half_spokes(trajectory: Trajectory) -> bool:
+    """Whether the shots are spokes that start or end at the centre, and so do not cross."""
+    if (along := directions(trajectory)) is None:
+        return False
+    radii = (trajectory.points * along[:, None]).sum(-1) * trajectory.mask
+    low, high = radii.aminmax(dim=1)
+    return bool(torch.minimum(-low, high).max() < _PAST)
 
 
 def effects(trajectory: Trajectory) -> Tensor | None:
@@ -55,6 +71,9 @@ def find_faults(centre: Centre, trajectory: Trajectory) -> Tensor | None:
     """The five faults of :func:`effects` with which the spokes agree best, if they then agree clearly better."""
     table = effects(trajectory)
     if table is None or centre.redundancy.sum() * len(centre.samples) < _EVIDENCE:
+        return None
+    # Half spokes agree better the farther they are pushed apart, and decay looks like a delay to them.
+    if are_half_spokes(trajectory):
         return None
     table = table[centre.shots].double()
 
