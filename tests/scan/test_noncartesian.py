@@ -183,9 +183,12 @@ def test_spiral_arms_in_the_wrong_order_get_no_error_map():
 
 
 @pytest.mark.parametrize("coils", [1, 4])
-def test_spiral_arms_with_phases_of_their_own_are_refused(coils):
-    points = spiral_trajectory(SIDE, 12, 1, 1)
-    kspace = measure(head(), points, coils) * torch.exp(2j * torch.arange(12))[:, None]
+@pytest.mark.parametrize("arms", [5, 12])
+def test_spiral_arms_with_phases_of_their_own_are_refused(coils, arms):
+    points = spiral_trajectory(SIDE, arms, 1, 1)
+    kspace = (
+        measure(head(), points, coils) * torch.exp(2j * torch.arange(arms))[:, None]
+    )
     with pytest.raises(ValueError, match="where the shots cross"):
         reconstruct(kspace, trajectory=points)
 
@@ -196,7 +199,9 @@ GRID = torch.cartesian_prod(*[torch.arange(SIDE) - 32.0] * 2).view(SIDE, SIDE, 2
 @pytest.mark.parametrize("step", [2, 3])
 def test_a_lattice_needs_calibration_lines(step):
     x, lines = head(), GRID[:, 0, 0]
-    bare, calibrated = (GRID[(lines % step == 0) | (lines.abs() < n)] for n in (0, 3))
+    bare, calibrated = (
+        GRID[((lines + 32) % step == 0) | (lines.abs() < n)] for n in (0, 3)
+    )
     with pytest.raises(ValueError, match="skips lines evenly"):
         reconstruct(measure(x, bare, 8), trajectory=bare)
     # A square of points also resolves no more than its side.

@@ -20,8 +20,8 @@ from deepinv_dgec.tensors import power
 _DOUBTFUL, _WRONG = 0.1, 0.4
 #: Nearer to the centre, shots agree whatever their direction.
 _NEAR = 1.0
-#: Fewest redundant samples that a disagreement is measured on.
-_EVIDENCE = 12
+#: Fewest redundant samples that a disagreement is measured on: far from the centre, and near it, where each shot has one.
+_EVIDENCE = 12, 2.5
 #: No ring of k-space has this many times the power of the centre.
 _BRIGHTER = 5.0
 #: Half spokes may differ by this many times the noise level.
@@ -48,12 +48,15 @@ def disagreement(centre: Centre, sigma: float) -> float:
     """The share of the signal's power by which shots differ where they meet, beyond noise of level ``sigma``."""
     far = centre.points.norm(dim=-1) > _NEAR
     # The arms of a spiral may meet only in the very centre.
-    return max(_difference(centre, part, sigma) for part in (far, ~far))
+    return max(
+        _difference(centre, part, least, sigma)
+        for part, least in zip((far, ~far), _EVIDENCE, strict=True)
+    )
 
 
-def _difference(centre: Centre, part: Tensor, sigma: float) -> float:
+def _difference(centre: Centre, part: Tensor, least: float, sigma: float) -> float:
     redundancy = centre.redundancy * part
-    if redundancy.sum() < _EVIDENCE:
+    if redundancy.sum() < least:
         return 0.0
     left = float((power(centre.residual).mean(0) * part).sum() / redundancy.sum())
     whole = float((power(centre.samples).mean(0) * redundancy).sum() / redundancy.sum())
