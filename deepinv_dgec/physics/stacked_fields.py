@@ -17,7 +17,7 @@ from deepinv_dgec.physics.smooth_fields import GRID, plane_polynomials, unit
 _DEGREE, _RIDGE = 10, 1e-6
 # The cost of the third and of the first differences across slices, beside a weight of 1. The latter only settles
 # what lies beyond the last field.
-_STIFFNESS, _FRICTION = 0.01, 1e-5
+_STIFFNESS, _FRICTION = 0.03, 1e-5
 
 
 def phase_between(field: Tensor, reference: Tensor, weight: Tensor) -> Tensor:
