@@ -24,7 +24,7 @@ def require_centred_kspace(kspace: np.ndarray) -> None:
         problem = (
             f"A slice of shape {coils}x{height}x{width} does not look like [coils, H, W]. "
             "If the coils are last, pass numpy.moveaxis(kspace, -1, -3); if this is 3-D "
-            "k-space, transform it along the readout first."
+            'k-space, name its axes, as in axes="cxyz".'
         )
     elif domain == "image":
         problem = (

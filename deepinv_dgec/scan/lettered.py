@@ -73,7 +73,7 @@ class Lettered:
         self._mask = None if mask is None else self._fit_mask(_numpy(as_mask(mask)))
         volume = "z" in self._letters
         if volume:
-            self._cut("z" if trajectory is not None else "xyz")
+            self._cut(self._whole_axis("xyz" if trajectory is None else "z"))
         slices, echoes, frames, coils, *size = (
             math.prod(self._lengths(a)) for a in "setcxy"
         )
@@ -112,35 +112,41 @@ class Lettered:
             )
         return np.asarray(mask.any(shared, keepdims=True))
 
-    def _cut(self, candidates: str) -> None:
-        """Transform along the first axis without gaps, and make it that of the slices."""
-        kspace = self._kspace if self._mask is None else self._kspace * self._mask
+    def _whole_axis(self, candidates: str) -> int:
+        """The first of some axes that is sampled without gaps."""
         shared = tuple(n for n, a in enumerate(self._letters) if a in "cr")
-        sampled = np.asarray(kspace.any(shared, keepdims=True))
+        sampled = np.asarray(self._kspace.any(shared, keepdims=True))
+        sampled = sampled if self._mask is None else sampled & self._mask
         axes = [self._letters.index(a) for a in candidates]
         whole = [n for n in axes if not has_gaps(np.moveaxis(sampled, n, -1))]
         if not whole:
+            needed = "One axis" if len(axes) > 1 else "The partitions of a stack"
             raise ValueError(
                 f"This 3-D k-space is undersampled along {', '.join(candidates)}, so it cannot be cut into slices. "
-                + ("One axis" if len(axes) > 1 else "The partitions of a stack")
-                + " must be fully sampled."
+                f"{needed} must be fully sampled."
             )
         # A few gaps pass for the zeros of integer data, unless another axis has clearly fewer.
-        filled = [
-            sampled.sum() / max(sampled.any(n).sum() * sampled.shape[n], 1)
-            for n in whole
-        ]
-        axis = next(
-            n for n, f in zip(whole, filled, strict=True) if f >= 0.99 * max(filled)
-        )
-        if "r" in self._letters:
-            real, imag = np.split(kspace, 2, self._letters.index("r"))
-            kspace = real + 1j * imag
-        self._kspace = to_image(_numpy(as_tensor(kspace, "kspace")), [axis])
+        spanned = {n: sampled.any(n).sum() * sampled.shape[n] for n in whole}
+        return next(n for n in whole if spanned[n] <= 1.01 * min(spanned.values()))
+
+    def _cut(self, axis: int) -> None:
+        """Transform along an axis, and make it that of the slices."""
         plane = iter("xy")
         names = {a: "s" if a == self._letters[axis] else next(plane) for a in "xyz"}
         self._letters = "".join(names.get(a, a) for a in self._letters)
-        self._mask = None
+        kspace, rows = self._kspace, self._letters.index("x")
+        mask = np.broadcast_to(True if self._mask is None else self._mask, kspace.shape)
+        pairs = zip(self._letters, kspace.shape, strict=True)
+        hybrid = np.empty([1 if a == "r" else n for a, n in pairs], np.complex64)
+        # Row by row, the transform needs no further copy of the volume.
+        for row in range(kspace.shape[rows]):
+            index = (slice(None),) * rows + (slice(row, row + 1),)
+            part = kspace[index] * mask[index]
+            if "r" in self._letters:
+                real, imag = np.split(part, 2, self._letters.index("r"))
+                part = real + 1j * imag
+            hybrid[index] = to_image(_numpy(as_tensor(part, "kspace")), [axis])
+        self._kspace, self._mask = hybrid, None
 
     def _slice(self, x: np.ndarray, index: int) -> np.ndarray:
         """One slice's view of an array with the axes of k-space, gathered."""
