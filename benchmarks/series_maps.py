@@ -38,13 +38,17 @@ def _cell(name: str, truth: Tensor, kind: str, acceleration: int, coils: int) ->
     lines = _lines(kind, acceleration, len(truth), truth.shape[-1])
     series = scans.Series(name, full * lines[:, None, None], maps, truth)
     sigma = level / 2**0.5
+    try:
+        alone = reconstruct(series.kspace, axes="tcxy")
+    except ValueError:
+        return "refused"
     results = [
         reconstruct(series.kspace, axes="tcxy", **known)
-        for known in ({"coil_maps": maps, "sigma": sigma}, {"coil_maps": maps}, {})
+        for known in ({"coil_maps": maps, "sigma": sigma}, {"coil_maps": maps})
     ]
-    best, noise, alone = (series.score(result.image)["psnr"] for result in results)
-    ratio = results[-1].report[0]["sigma"] / sigma
-    return f"{best:.1f} / {noise - best:+.1f} ({ratio:.2f}) / {alone - noise:+.1f}"
+    best, noise, own = (series.score(r.image)["psnr"] for r in (*results, alone))
+    ratio = alone.report[0]["sigma"] / sigma
+    return f"{best:.1f} / {noise - best:+.1f} ({ratio:.2f}) / {own - noise:+.1f}"
 
 
 def series_maps(args: Namespace) -> list[Row]:

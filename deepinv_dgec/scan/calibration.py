@@ -27,8 +27,9 @@ from deepinv_dgec.wording import option
 
 #: Fewest fully sampled lines that coil maps are estimated from.
 MIN_CALIBRATION = 7
-# With this many lines of its own, a frame gains nothing from those of the others.
-_AMPLE = 12
+# Frames that all hold the first number of central lines gain nothing from each other's, and a frame with the second
+# number is a calibration scan.
+_AMPLE, _REFERENCE = 12, 16
 
 
 @dataclass(frozen=True)
@@ -98,10 +99,12 @@ def calibrate_frames(
 
 def _regions(survey: Survey) -> tuple[Region, bool]:
     """Where to calibrate, and whether the frames fill that only together."""
-    region, pooled = survey.region(), False
-    if len(survey) > 1 and min(sides(region)) < _AMPLE:
-        joint = survey.pooled_region()
-        if pooled := min(sides(joint)) > min(sides(region)):
+    region, pooled = survey.common_region(), False
+    if len(survey) > 1 and (lines := min(sides(region))) < _AMPLE:
+        widest, joint = survey.widest_region(), survey.pooled_region()
+        if lines < MIN_CALIBRATION and min(sides(widest)) >= _REFERENCE:
+            region = widest
+        elif pooled := min(sides(joint)) > lines:
             region = joint
     height, width = sides(region)
     if min(height, width) < MIN_CALIBRATION:
@@ -134,9 +137,9 @@ def _estimate(
     )
     if pooled:
         # Maps cannot be tried on one interleaved frame, which almost any maps fit.
-        block, sigma = without_ghosts(blocks, masks, sigma, size)
-        trial = Trial(block * masks.any(0), masks.any(0), sigma, size)
-        blocks = crop(block[None], [CALIBRATION_SIZE] * 2)
+        blocks, sigma = without_ghosts(blocks, masks, sigma, size)
+        trial = Trial(blocks[0] * masks.any(0), masks.any(0), sigma, size)
+        blocks = crop(blocks, [CALIBRATION_SIZE] * 2)
     else:
         rows, columns = widened(region, TRIAL_SIZE)
         samples = mix_coils(scaled, scan.kspace[:, rows, columns])

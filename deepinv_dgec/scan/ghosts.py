@@ -1,4 +1,4 @@
-"""One calibration block, free of ghosts, from frames that each hold only some of it.
+"""Calibration blocks, free of ghosts, from frames that each hold only some of one.
 
 The mean of interleaved frames has a ghost of whatever changes between them, and ESPIRiT takes that for anatomy. So
 smooth maps and a small image of each frame are fitted to the samples together, and the frames are pooled only where
@@ -19,8 +19,10 @@ from deepinv_dgec.physics.smooth_fields import (
     plane_polynomials,
     refine,
     small_waves,
+    unit,
 )
 from deepinv_dgec.tensors import power
+from deepinv_dgec.wording import option
 
 #: Side of the centre of k-space that is fitted, and the most frames.
 FIT_SIZE, FIT_FRAMES = 32, 32
@@ -28,6 +30,15 @@ FIT_SIZE, FIT_FRAMES = 32, 32
 # The images have this many more points than the samples, and share covariances in cells of this side.
 _MARGIN, _CELL = 8, 4
 _NEWTON_STEPS, _CG_STEPS = 16, 10
+# Where less than this share of the frames holds the strong samples, the fit is slow and has false minima.
+_SPARSE, _SPARSE_STEPS = 0.6, 40
+# Fits from two starts agree if the maps of one miss less than this share of the other's signal.
+_AGREEMENT = 0.05
+# If the frames' mean holds this share of their energy, it was a safe start.
+_STATIC = 0.6
+# The most components that are kept, and the least share of the first one's energy that each has. From
+# sparse samples, weak components come out too roughly.
+_COMPONENTS, _WEAKEST = 4, (0.05, 0.5)
 # The maps' degree, the variance of their constant term, and its fall with each degree.
 _DEGREE, _TERM, _FALL = 10, 0.09, 3.0
 # From the first step to the last, in units of the image's power: the model's error, and the change between frames
@@ -177,12 +188,49 @@ class _Fit:
             both, residual = both + length * direction, residual - length * curved
         self.images, self.terms = split(both)
 
+    def run(self, sigma: float, steps: int) -> _Fit:
+        """Fit ever more closely, down to noise of the level ``sigma``."""
+        for step in range(steps):
+            error, surprise = (
+                first * (last / first) ** (step / (steps - 1))
+                for first, last in (_MODEL_ERROR, _SURPRISE)
+            )
+            self.step(2 * sigma**2 + error, surprise, move_maps=step > 0)
+        return self
+
+    def agrees_with(self, other: _Fit) -> bool:
+        coils = self.maps(self.terms) * power(self.images).sum(0).sqrt()
+        kept = power((unit(other.maps(other.terms), 0).conj() * coils).sum(0))
+        return bool(kept.sum() > (1 - _AGREEMENT) * power(coils).sum())
+
+
+def _confirmed_fit(
+    samples: Tensor, masks: Tensor, sigma: float, size: tuple[int, int]
+) -> _Fit:
+    """A fit that does not depend on its start. Turning the frames' phase changes their mean, but not their maps."""
+    fit = _Fit(samples, masks, size)
+    if fit.central_density >= _SPARSE:
+        return fit.run(sigma, _NEWTON_STEPS)
+    fit.run(sigma, _SPARSE_STEPS)
+    if power(fit.images.mean(0)).sum() > _STATIC * power(fit.images).mean(0).sum():
+        return fit
+    time = torch.arange(len(samples)).to(samples).view(-1, 1, 1, 1) / len(samples)
+    for turn in math.pi, -math.pi:
+        other = _Fit(samples * torch.exp(1j * turn * time), masks, size)
+        if fit.agrees_with(other.run(sigma, _NEWTON_STEPS)):
+            return fit
+    raise ValueError(
+        "The frames share no samples near the centre of k-space, and change too much for coil maps to be found "
+        f"from them together. Pass {option('coil_maps')} from a separate calibration scan, or measure a few "
+        "central lines in every frame."
+    )
+
 
 def without_ghosts(
     samples: Tensor, masks: Tensor, sigma: float, size: tuple[int, int]
 ) -> tuple[Tensor, float]:
     """
-    The frames' strongest common image, as full k-space ``[N, h, w]``, and its noise level.
+    The frames' strongest principal components, as full k-space ``[components, N, h, w]``, and the first's noise level.
 
     :param torch.Tensor samples: ``[T, N, h, w]`` of consecutive frames, around the peak of k-space.
     :param torch.Tensor masks: boolean ``[T, h, w]``.
@@ -190,19 +238,19 @@ def without_ghosts(
     :param tuple size: that of the whole k-space.
     """
     pixels = math.prod(n + _MARGIN for n in masks.shape[1:])
-    unit = math.sqrt(float(_pool(power(samples), masks).sum()) / pixels)
-    fit = _Fit(samples / unit, masks, size)
-    for step in range(_NEWTON_STEPS):
-        error, surprise = (
-            first * (last / first) ** (step / (_NEWTON_STEPS - 1))
-            for first, last in (_MODEL_ERROR, _SURPRISE)
-        )
-        fit.step(2 * (sigma / unit) ** 2 + error, surprise, move_maps=step > 0)
-    model = fit.predict() * unit
-    course = torch.linalg.eigh(model.flatten(1) @ model.flatten(1).mH)[1][:, -1]
-    course = course.conj()[:, None, None, None]
+    scale = math.sqrt(float(_pool(power(samples), masks).sum()) / pixels)
+    fit = _confirmed_fit(samples / scale, masks, sigma / scale, size)
+    model, weakest = fit.predict() * scale, _WEAKEST[int(fit.central_density < _SPARSE)]
+    energies, courses = torch.linalg.eigh(model.flatten(1) @ model.flatten(1).mH)
+    count = min(int((energies >= weakest * energies[-1]).sum()), _COMPONENTS)
+    weights = courses.flip(1)[:, :count].mH
     # What the model cannot hold, such as a wrap or the maps' fine detail, comes back with the residual.
-    measured = (power(course) * masks[:, None]).sum(0)
-    residual = (course * (samples - model) * masks[:, None]).sum(0)
-    block = (course * model).sum(0) + residual / (measured + 0.02 / len(samples))
-    return block, sigma / math.sqrt(float(measured[measured > 0].mean()))
+    measured = power(weights) @ masks.flatten(1).to(energies)
+    residual = weights @ ((samples - model) * masks[:, None]).flatten(1)
+    residual = residual.view(count, samples.shape[1], -1) / (
+        measured[:, None] + 0.02 / len(samples)
+    )
+    blocks = (weights @ model.flatten(1) + residual.flatten(1)).view(
+        count, *samples.shape[1:]
+    )
+    return blocks, sigma / math.sqrt(float(measured[0, measured[0] > 0].mean()))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -30,6 +30,14 @@ def widened(region: Region, side: int) -> Region:
         slice(max(rows - side // 2, 0), rows + side // 2),
         slice(max(columns - side // 2, 0), columns + side // 2),
     )
+
+
+def _overlaid(frames: Iterable[Slice]) -> tuple[Tensor, Tensor]:
+    """K-space of each sample's mean magnitude, and the number of frames that hold it."""
+    total = counts = torch.zeros(())
+    for frame in frames:
+        total, counts = total + frame.kspace.abs(), counts + frame.mask
+    return total / counts.clamp(min=1) + 0j, counts
 
 
 @dataclass(frozen=True)
@@ -66,13 +74,27 @@ class Survey:
         full.sort(key=lambda entry: entry.peak)
         return self._frames[full[(len(full) - 1) // 2].index]
 
-    def _some(self) -> Iterator[Slice]:
+    def _chosen(self) -> list[int]:
         """Frames from the whole series, among them the brightest and the most complete."""
         chosen = [self._entries[n] for n in evenly_spaced(len(self), _BLOCKS)]
         chosen += self._brightest, max(self._entries, key=lambda entry: entry.samples)
-        return (self._frames[n] for n in sorted({entry.index for entry in chosen}))
+        return sorted({entry.index for entry in chosen})
 
-    def region(self) -> Region:
+    def _some(self) -> Iterator[Slice]:
+        return (self._frames[n] for n in self._chosen())
+
+    def common_region(self) -> Region:
+        """The calibration region that all frames fill, which may be empty."""
+        if len(self) == 1:
+            only = self._frames[self._brightest.index]
+            return calibration_region(only.kspace, only.mask)
+        sizes, counts = _overlaid(self._some())
+        shared = counts == len(self._chosen())
+        if not shared.any():
+            return slice(0, 0), slice(0, 0)
+        return calibration_region(sizes * shared, shared)
+
+    def widest_region(self) -> Region:
         """The widest calibration region of any one frame."""
         regions = (calibration_region(f.kspace, f.mask) for f in self._some())
         return max(regions, key=lambda region: min(sides(region)))
@@ -97,10 +119,8 @@ class Survey:
 
     def pooled_region(self) -> Region:
         """The calibration region that a run of frames fills together."""
-        total = counts = torch.zeros(())
-        for frame in (self._frames[n] for n in self._run()):
-            total, counts = total + frame.kspace.abs(), counts + frame.mask
-        return calibration_region(total / counts.clamp(min=1) + 0j, counts > 0)
+        sizes, counts = _overlaid(self._frames[n] for n in self._run())
+        return calibration_region(sizes, counts > 0)
 
     def centres(self, region: Region) -> tuple[Tensor, Tensor]:
         """The samples ``[T, N, h, w]`` of that run around its region, and their masks."""

@@ -4,6 +4,7 @@ import weakref
 
 import pytest
 import torch
+from torch.nn.functional import interpolate
 
 from deepinv_dgec import prepare, reconstruct
 from deepinv_dgec.scan.calibration import calibrate_frames
@@ -37,6 +38,17 @@ def test_interleaved_frames_leave_no_ghost_in_the_maps(phantom, kind):
     assert kept > (1 - 1e-3) * power(scan.image).sum()
 
 
+def test_a_frame_with_a_wider_centre_does_not_decide_alone(phantom):
+    scan = phantom(64, 64, radius=0.3)
+    images = [scan.image.roll(shift, 0) for shift in (-18, 18, 0)]
+    masks = [scan.lines(3, centre).expand(64, 64) for centre in (8, 8, 14)]
+    frames = [Slice(scan.measure(x) * m, m) for x, m in zip(images, masks, strict=True)]
+    (maps,) = calibrate_frames(frames).maps
+    for image in images:
+        kept = power((maps.conj() * scan.maps).sum(0) * image).sum()
+        assert kept > (1 - 1e-3) * power(image).sum()
+
+
 @pytest.mark.parametrize("centre", [2, 16])
 def test_a_long_series_is_not_held_in_memory(phantom, centre):
     scan, alive, most = phantom(32, 32, coils=2), weakref.WeakSet(), []
@@ -60,6 +72,15 @@ def test_frames_without_a_common_centre_are_refused(phantom):
     kspace = torch.stack([scan.kspace * (torch.arange(64) % 4 == t) for t in (0, 1)])
     with pytest.raises(ValueError, match="over all frames"):
         prepare(kspace, axes="tcxy")
+
+
+def test_interleaved_frames_with_nothing_in_common_are_refused(phantom):
+    scan, rng = phantom(48, 48), torch.Generator().manual_seed(0)
+    phases = interpolate(6 * torch.rand(1, 8, 6, 6, generator=rng), 48, mode="bicubic")
+    kspace = fft2c(scan.maps * scan.image * torch.exp(1j * phases[0, :, None]))
+    lines = torch.arange(48) % 4 == torch.arange(8).view(8, 1, 1, 1) % 4
+    with pytest.raises(ValueError, match="change too much"):
+        prepare(kspace * lines, axes="tcxy")
 
 
 def test_prepare_poses_each_slice_as_a_series(phantom):
