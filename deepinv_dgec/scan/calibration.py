@@ -14,6 +14,7 @@ from deepinv_dgec.physics.noise_estimation import NoiseBound, bound_noise
 from deepinv_dgec.physics.whitening import (
     mix_coils,
     noise_level,
+    principal_coils,
 )
 from deepinv_dgec.scan.ghosts import without_ghosts
 from deepinv_dgec.scan.inputs import Slice
@@ -30,6 +31,8 @@ MIN_CALIBRATION = 7
 # Frames that all hold the first number of central lines gain nothing from each other's, and a frame with the second
 # number is a calibration scan.
 _AMPLE, _REFERENCE = 12, 16
+# Frames are related if one image explains this share of their energy.
+_RELATED = 0.6
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,12 @@ def calibrate_frames(
     return Calibration(mixer, sigma, maps, report, coarse=coarse)
 
 
+def _related(blocks: Tensor) -> bool:
+    """Whether frames are alike enough to fill in each other's missing lines."""
+    energies = principal_coils(blocks)[0]
+    return bool(energies[0] > _RELATED * energies.sum())
+
+
 def _regions(survey: Survey) -> tuple[Region, bool]:
     """Where to calibrate, and whether the frames fill that only together."""
     region, pooled = survey.common_region(), False
@@ -104,8 +113,10 @@ def _regions(survey: Survey) -> tuple[Region, bool]:
         widest, joint = survey.widest_region(), survey.pooled_region()
         if lines < MIN_CALIBRATION and min(sides(widest)) >= _REFERENCE:
             region = widest
-        elif pooled := min(sides(joint)) > lines:
-            region = joint
+        elif min(sides(joint)) > lines and (
+            lines < MIN_CALIBRATION or _related(survey.blocks(region))
+        ):
+            region, pooled = joint, True
     height, width = sides(region)
     if min(height, width) < MIN_CALIBRATION:
         raise ValueError(
