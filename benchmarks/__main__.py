@@ -21,6 +21,13 @@ suites whose --data holds .npz files of fully sampled k-space, under the key "ks
   noncartesian-resampled
                    the multi-coil scans along spokes and spirals
 
+suites whose --data holds .npz files of series or volumes, under "frames" or "kspace":
+  series           the frames together, beside BART's temporal models
+  series-apart     beside separate frames, where there is least to share
+  series-fidelity  small changes, a bolus, T2* and the phase between echoes
+  series-maps      what estimated maps cost without a calibration block
+  volumes          beside BART's 3-D wavelets, and the phase between slices
+
 other suites:
   noncartesian-real
                    --data holds .npz files with "kspace", "trajectory" and "shape"
@@ -52,9 +59,12 @@ from benchmarks import (
     problems,
     resources,
     robustness,
+    series,
+    series_maps,
     speed,
     sweep,
     table,
+    volumes,
 )
 from benchmarks.methods import METHODS
 from benchmarks.tuning import Tuner
@@ -87,6 +97,11 @@ TABLES = {
         noncartesian.noncartesian,
         noncartesian.noncartesian_real,
         noncartesian.noncartesian_resampled,
+        series.series,
+        series.series_apart,
+        series.series_fidelity,
+        series_maps.series_maps,
+        volumes.volumes,
     )
 }
 
