@@ -52,6 +52,8 @@ class Calibration:
     doubt: str | None = None
     #: What estimated maps were interpolated from.
     coarse: CoarseMaps | None = None
+    #: The factor by which ``correct`` scales k-space, and so its noise.
+    gain: float = 1.0
 
 
 def calibrate(scan: Slice, sets: int | None = None) -> Calibration:

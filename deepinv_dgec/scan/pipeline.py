@@ -127,6 +127,8 @@ def prepare(
             slices.append(Coiled(zeros, ~scan.mask, ones, 0, scan.trajectory))
         else:
             slices.append(Coiled.of(scan, calibration).whitened(calibration))
+    size = [max(s.maps.shape[axis] for s in slices) for axis in (2, 3)]
+    slices = [s.widened(size) for s in slices]
     if (length := frames[0].series) == 1:
         return pose(slices)
     return pose_series([slices[n : n + length] for n in range(0, len(slices), length)])

@@ -39,7 +39,7 @@ class Coiled:
     @classmethod
     def of(cls, scan: Slice, calibration: Calibration) -> Coiled:
         """A slice in the scanner's own coils."""
-        sigma = calibration.report["sigma"]
+        sigma = calibration.report["sigma"] * calibration.gain
         return cls(scan.kspace, scan.mask, calibration.maps, sigma, scan.trajectory)
 
     def zero_filled(self) -> Tensor:
@@ -71,6 +71,18 @@ class Coiled:
     def divided(self, scale: float) -> Coiled:
         """The scan of an image that is smaller by ``scale``."""
         return replace(self, kspace=self.kspace * (1 / scale), sigma=self.sigma / scale)
+
+    def widened(self, size: Sequence[int]) -> Coiled:
+        """The same problem in a wider field of view, of which the maps see no more. Only a trajectory allows that."""
+        if self.trajectory is None or self.trajectory.size == tuple(size):
+            return self
+        points = self.trajectory.points
+        ratios = points.new_tensor(size) / points.new_tensor(self.trajectory.size)
+        return replace(
+            self.divided(float(ratios.prod().sqrt())),
+            maps=resize_kspace(self.maps, size),
+            trajectory=Trajectory(points * ratios, self.mask, tuple(size)),
+        )
 
 
 def resolved(frames: Sequence[Coiled]) -> list[Coiled]:

@@ -7,6 +7,7 @@ import torch
 
 from deepinv_dgec import DGEC, prepare, reconstruct
 from deepinv_dgec.demo import head_slice
+from deepinv_dgec.io.fourier import crop
 from deepinv_dgec.physics import (
     TrajectoryMRI,
     biot_savart_maps,
@@ -64,6 +65,12 @@ def test_image_and_error_map_need_no_options(points, size, coils, bound):
     )
 
 
+def test_a_scan_that_ends_within_the_centre_gives_an_image():
+    x, points = head((16, 16)), radial_trajectory(16, 20) * 0.99
+    result = reconstruct(measure(x, points), trajectory=points, shape=x.shape)
+    assert error(result.image, x) < 0.05
+
+
 def test_one_coil_keeps_its_phase_and_shows_its_noise_level():
     x = head()
     result = reconstruct(measure(x, SPOKES, 1), trajectory=SPOKES)
@@ -113,6 +120,20 @@ def test_anatomy_outside_the_field_of_view_leaves_no_streaks():
     result = reconstruct(kspace, trajectory=points, shape=(SIDE, SIDE))
     assert error(result.image, x[16:80, 16:80]) < 0.02
     assert result.coil_maps.shape[-2:] == (SIDE, SIDE)
+
+    again = reconstruct(
+        kspace, trajectory=points, coil_maps=result.coil_maps, model=DGEC(max_iter=1)
+    )
+    assert again.error.isnan().all() and "beyond the given" in again.report[0]["note"]
+
+
+def test_prepare_gives_slices_with_and_without_such_anatomy_one_grid():
+    wide, narrow, points = head((96, 96)), head(), radial_trajectory(SIDE, 60)
+    kspace = torch.stack([measure(x, points, fov=(SIDE, SIDE)) for x in (wide, narrow)])
+    y, physics = prepare(torch.cat([kspace, 0 * kspace[:1]]), trajectory=points)
+    images = crop(to_complex(DGEC()(y, physics))[:, 0], (SIDE, SIDE))
+    assert error(images[0], wide[16:80, 16:80]) < 0.02
+    assert error(images[1], narrow) < 0.02 and not images[2].any()
 
 
 def test_a_finer_grid_than_the_trajectory_resolves_is_interpolated():

@@ -98,7 +98,7 @@ def doubt_about_half_spokes(
 def doubt_about_misfit(misfit: float, signal: float, sigma: float) -> str | None:
     """Doubt a scan whose samples, of power ``signal``, no image and smooth maps fit better than to the level ``misfit``."""
     share = _beyond_noise(2 * misfit**2, signal, sigma)
-    if _DOUBTFUL < share < math.inf:
+    if share > _DOUBTFUL:
         return (
             f"no image with smooth coil maps explains {min(share, 1):.0%} of the signal's power, as from motion, "
             "a wrong trajectory or anatomy outside the field of view"

@@ -31,6 +31,7 @@ from deepinv_dgec.scan.noncartesian.agreement import (
     require_central_peak,
 )
 from deepinv_dgec.scan.noncartesian.corrections import Corrections
+from deepinv_dgec.scan.noncartesian.field_of_view import doubt_about_anatomy
 from deepinv_dgec.scan.noncartesian.inputs import traced
 from deepinv_dgec.scan.noncartesian.joint_maps import (
     RADIUS,
@@ -156,6 +157,10 @@ def calibrate_traced(frames: Sequence[Slice], sets: int | None = None) -> Calibr
     doubt = doubt_about(share) or doubt_about_half_spokes(
         centre, traced(scan), noise_level(bound), corrections.skipped
     )
+    if scan.maps is not None:
+        doubt = doubt or doubt_about_anatomy(
+            scan.kspace, traced(scan), noise_level(bound)
+        )
     bound = lowered(bound, residual_level(centre))
     noise = noise_of(scan, NoiseBound(bound, False))
 
@@ -185,9 +190,7 @@ def calibrate_traced(frames: Sequence[Slice], sets: int | None = None) -> Calibr
         "sets": len(maps),
         "disagreement": share,
     }
-    sigma = corrections.gain(traced(frame).size) * noise_level(
-        mixer @ noise.covariance @ mixer.mH
-    )
-    return Calibration(
-        mixer, sigma, maps, report | corrections.report(), corrections, doubt, coarse
-    )
+    report |= corrections.report()
+    gain = corrections.gain(traced(frame).size)
+    sigma = gain * noise_level(mixer @ noise.covariance @ mixer.mH)
+    return Calibration(mixer, sigma, maps, report, corrections, doubt, coarse, gain)

@@ -68,3 +68,12 @@ def needed_size(
         n + 16 * math.ceil(max(2 * extent - 1, 0) * n / 16)
         for n, extent in zip(trajectory.size, extents, strict=True)
     )
+
+
+def doubt_about_anatomy(
+    kspace: Tensor, trajectory: Trajectory, sigma: float
+) -> str | None:
+    """Why a scan whose grid cannot be widened has no error map, if so."""
+    if needed_size(kspace, trajectory, sigma) == trajectory.size:
+        return None
+    return "the spokes see anatomy beyond the given coil maps, which leaves streaks; estimated maps would cover it"

@@ -122,17 +122,13 @@ class _Problem:
         return torch.cholesky_inverse(torch.linalg.cholesky(normal)).to(self.basis)
 
     def level(self, coils: Tensor) -> float:
-        """The noise level that would explain what some coil images leave of the outer samples."""
+        """The noise level that would explain what some coil images leave of the outer samples, or 0 without any."""
         residual = outer_samples(
             self.samples - self.scale * self.centre.forward(coils), self.centre
         )
         # The image absorbs one sample in each cell, and more where the coils unfold it.
         freedom = residual.numel() - min(residual.numel() / 2, 3.2 * RADIUS**2)
-        return (
-            math.sqrt(float(power(residual).sum()) / freedom / 2)
-            if freedom
-            else math.inf
-        )
+        return math.sqrt(float(power(residual).sum()) / freedom / 2) if freedom else 0.0
 
     def start(self) -> tuple[Tensor, Tensor]:
         """The image and terms of the blurred coil images. Maps whose phase had a pole would leave a hole in the image."""
