@@ -1,7 +1,8 @@
 """Run D-GEC beside its truth-tuned rivals: same data, same cores, same run.
 
 suites whose --data holds .npz files of magnitude images, under the key "slices":
-  simulated        PSNR, SSIM and seconds on three kinds of scan
+  simulated        PSNR, SSIM and seconds on the scans of two simulators
+  sweep            how often the defaults fail, on seeded scans of every ordinary kind
   sharp            sharp, nearly noise-free scans, from k-space alone
   speed, curves    the time to reach BART's PSNR; PSNR against seconds
   command          dgec reconstruct beside ecalib and pics
@@ -28,6 +29,13 @@ suites whose --data holds .npz files of series or volumes, under "frames" or "ks
   series-maps      what estimated maps cost without a calibration block
   volumes          beside BART's 3-D wavelets, and the phase between slices
 
+the poster's suites, whose --data holds the folders "train" and "test", with images as `dgec train` reads them.
+They keep their DnCNNs in --cache, by default build/poster, and first train those that it lacks:
+  denoising        white, corr+corr and genie DnCNNs on noise that is coloured by subband
+  recovery         D-GEC beside tuned PnP-PDS and D-VDAMP, with DnCNNs and with the default network
+  defaults         every system at its defaults, beside zero filling
+  tracking         predicted against true subband deviations, and the figures
+
 other suites:
   noncartesian-real
                    --data holds .npz files with "kspace", "trajectory" and "shape"
@@ -36,74 +44,68 @@ other suites:
   interfaces       the time of each public call
   startup          the time of the imports and of the first call
 
-The sweep, 300 seeded scans of every ordinary kind, has its own --help.
-So have the poster's suites: denoising, recovery, defaults, tracking.
-
 OMP_NUM_THREADS sets the cores for every method.
 """
 
 from __future__ import annotations
 
 import argparse
-import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import (
     error_maps,
     fastmri,
     noncartesian,
-    poster,
     preparation,
-    problems,
+    quality,
     resources,
     robustness,
     series,
     series_maps,
     speed,
     sweep,
-    table,
     volumes,
 )
-from benchmarks.methods import METHODS
-from benchmarks.tuning import Tuner
+from benchmarks.poster import denoising, recovery, tracking
+from benchmarks.poster.setup import HOLD_OUT, Setup
+from deepinv_dgec.comparison.table import Row, rst, write_csv
 
-DEFAULT_METHODS = {
-    "simulated": ["dgec", "bart", "sigpy", "zero-filling"],
-    "sharp": ["dgec", "dgec-unwhitened", "bart", "zero-filling"],
-    "real": ["dgec", "bart", "bart-prepared", "sigpy", "zero-filling"],
-    "noisy": ["dgec", "bart", "zero-filling"],
-    "files": ["dgec", "bart", "zero-filling"],
-}
-#: Suites that make a table of their own.
-TABLES = {
-    suite.__name__.replace("_", "-"): suite
-    for suite in (
-        speed.speed,
-        speed.curves,
-        resources.command,
-        resources.memory,
-        resources.interfaces,
-        resources.startup,
-        robustness.stability,
-        robustness.invariance,
-        robustness.lesions,
-        robustness.ablation,
-        error_maps.simulated_error,
-        error_maps.real_error,
-        preparation.preparation,
-        fastmri.fastmri,
-        noncartesian.noncartesian,
-        noncartesian.noncartesian_real,
-        noncartesian.noncartesian_resampled,
-        series.series,
-        series.series_apart,
-        series.series_fidelity,
-        series_maps.series_maps,
-        volumes.volumes,
-    )
-}
+
+def _by_name(*suites: Callable) -> dict[str, Callable]:
+    return {suite.__name__.replace("_", "-"): suite for suite in suites}
+
+
+#: Each takes the options, and returns the rows of a table or a finished text.
+SUITES = dict.fromkeys(quality.SUITES, quality.quality) | _by_name(
+    sweep.sweep,
+    speed.speed,
+    speed.curves,
+    resources.command,
+    resources.memory,
+    resources.interfaces,
+    resources.startup,
+    robustness.stability,
+    robustness.invariance,
+    robustness.lesions,
+    robustness.ablation,
+    error_maps.simulated_error,
+    error_maps.real_error,
+    preparation.preparation,
+    fastmri.fastmri,
+    noncartesian.noncartesian,
+    noncartesian.noncartesian_real,
+    noncartesian.noncartesian_resampled,
+    series.series,
+    series.series_apart,
+    series.series_fidelity,
+    series_maps.series_maps,
+    volumes.volumes,
+)
+POSTER = _by_name(
+    denoising.denoising, recovery.recovery, recovery.defaults, tracking.tracking
+)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -113,11 +115,35 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("suite", choices=[*DEFAULT_METHODS, *TABLES], metavar="SUITE")
+    add("suite", choices=[*SUITES, *POSTER], metavar="SUITE")
     add("--data", type=Path, default=Path(), metavar="FOLDER")
-    add("--methods", nargs="+", choices=METHODS, help="instead of the suite's own")
-    add("--only", default="", metavar="REGEX", help="matched to 'group scan sampling'")
+    add(
+        "--only",
+        default="",
+        metavar="REGEX",
+        help="matched to 'group scan sampling', or to a row's name",
+    )
     add("--every", type=int, default=1, metavar="N", help="take every Nth image")
+    add(
+        "--cache",
+        type=Path,
+        metavar="FOLDER",
+        help="remember the rivals' best settings",
+    )
+    add("--csv", type=Path, metavar="FILE", help="write the rows behind the table")
+    add(
+        "--panels", type=Path, metavar="FOLDER", help="save the images and their errors"
+    )
+
+    add = parser.add_argument_group(", ".join(quality.SUITES)).add_argument
+    add(
+        "--methods",
+        nargs="+",
+        choices=quality.METHODS,
+        metavar="NAME",
+        help="instead of the suite's own: %(choices)s",
+    )
+    add("--weights", default="default", help="the denoiser's; also for the sweep")
     add(
         "--fresh-noise",
         type=float,
@@ -125,66 +151,47 @@ def _parser() -> argparse.ArgumentParser:
         metavar="X",
         help="real: add X times the scan's noise to the input only",
     )
+
+    add = parser.add_argument_group("sweep").add_argument
+    add("--seed", type=int, default=0)
+    add("--count", type=int, default=300, metavar="N", help="number of scans")
+    add("--true-maps", action="store_true", help="give the coil maps")
+
+    add = parser.add_argument_group(", ".join(POSTER)).add_argument
     add(
-        "--cache", type=Path, metavar="FOLDER", help="remember the rivals' best weights"
+        "--hold-out",
+        nargs="+",
+        default=HOLD_OUT,
+        metavar="PATTERN",
+        help="the training files to validate and tune on",
     )
-    add("--csv", type=Path, metavar="FILE", help="write one row per problem and method")
-    add(
-        "--panels", type=Path, metavar="FOLDER", help="save the images and their errors"
-    )
+    add("--steps", type=int, default=16000, help="training steps of each DnCNN")
+    add("--figures", type=Path, metavar="FOLDER", help="tracking: write figures here")
     return parser
 
 
-def _problems(args: argparse.Namespace) -> Iterable[problems.Problem]:
-    if args.suite in ("simulated", "sharp"):
-        found = getattr(problems, args.suite)(args.data, args.every)
-    elif args.suite in ("files", "noisy"):
-        found = getattr(problems, args.suite)(args.data)
-    else:
-        found = problems.real(args.data, args.fresh_noise)
-    return (
-        p for p in found if re.search(args.only, f"{p.group} {p.name} {p.sampling}")
-    )
+def _run(args: argparse.Namespace) -> str:
+    if args.suite in POSTER:
+        return POSTER[args.suite](Setup.of(args))
+    result: str | list[Row] = SUITES[args.suite](args)
+    if not result:
+        raise ValueError("no problem matches; check --data and --only.")
+    if isinstance(result, str):
+        return result
+    if args.csv:
+        write_csv(args.csv, result)
+    return rst(result)
 
 
-def _compare(args: argparse.Namespace) -> list[table.Row]:
-    tuner, rows = Tuner(args.cache), []
-    for problem in _problems(args):
-        names = args.methods or DEFAULT_METHODS[args.suite]
-        results = {name: METHODS[name](problem, tuner) for name in names}
-        labels = {
-            "group": problem.group,
-            "scan": problem.name,
-            "sampling": problem.sampling,
-        }
-        for name, result in results.items():
-            fields = {
-                key: value for key, value in vars(result).items() if key != "image"
-            }
-            rows.append(labels | {"method": name} | fields)
-        psnrs = (f"{name} {result.psnr:.2f}" for name, result in results.items())
-        print(*labels.values(), *psnrs, sep=" | ", file=sys.stderr)
-        if args.panels:
-            table.save_panel(args.panels, problem, results)
-    return rows
-
-
-def main() -> None:
-    if sys.argv[1:2] and sys.argv[1] in poster.SUITES:
-        return poster.main()
-    if sys.argv[1:2] == ["sweep"]:
-        return sweep.main()
-    args = _parser().parse_args()
-    args.every = max(args.every, 1)
+def main(argv: list[str] | None = None) -> None:
+    parser = _parser()
+    args = parser.parse_args(argv)
+    if min(args.count, args.every) < 1 or args.seed < 0:
+        parser.error("--count and --every must be positive, and --seed not negative")
     try:
-        rows = TABLES.get(args.suite, _compare)(args)
+        print(_run(args))
     except (ValueError, OSError) as error:
         sys.exit(f"error: {error}")
-    if not rows:
-        sys.exit("error: no problem matches; check --data and --only.")
-    if args.csv:
-        table.write_csv(args.csv, rows)
-    print(table.rst(rows) if args.suite in TABLES else table.report(rows))
 
 
 if __name__ == "__main__":

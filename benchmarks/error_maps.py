@@ -12,8 +12,8 @@ import torch
 from torch.nn.functional import avg_pool2d
 
 from benchmarks import problems
-from benchmarks.table import Row
 from deepinv_dgec import DGEC, reconstruct
+from deepinv_dgec.comparison.table import Row
 from deepinv_dgec.physics import estimate_sigma
 from deepinv_dgec.scan.sampling import find_mask
 from deepinv_dgec.tensors import power, to_complex

@@ -1,4 +1,4 @@
-"""A real scan as a fastMRI file, through deepinv's dataset, transform, test loop and metric."""
+"""A real scan as a fastMRI file, through deepinv's dataset, transform and test loop."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from deepinv.datasets import FastMRISliceDataset, MRISliceTransform
 from deepinv.physics.generator import GaussianMaskGenerator
 
 from benchmarks.problems import load_scan
-from benchmarks.table import Row
-from benchmarks.tuning import WEIGHTS, climb
 from deepinv_dgec import DGEC
+from deepinv_dgec.comparison.table import Row
+from deepinv_dgec.comparison.tuning import WEIGHTS, climb
+from deepinv_dgec.fastmri import MagnitudePSNR
 from deepinv_dgec.scan import zero_filled
 
 SCANS = "brain_cor_siat_1ch", "brain_espirit_8ch"
@@ -30,7 +31,7 @@ def fastmri(args: Namespace) -> list[Row]:
 
 
 def _scores(kspace: torch.Tensor) -> Row:
-    # deepinv's PSNR and conjugate gradients have absolute thresholds, so images should peak near 1.
+    # deepinv's solvers have absolute thresholds, so images should peak near 1.
     kspace = kspace / zero_filled(kspace).max()
     size, single = kspace.shape[-2:], len(kspace) == 1
     with tempfile.TemporaryDirectory() as folder:
@@ -54,17 +55,11 @@ def _scores(kspace: torch.Tensor) -> Row:
         physics = deepinv.physics.MultiCoilMRI(img_size=size, coil_maps=len(kspace))
 
     def test(model: torch.nn.Module) -> dict[str, float]:
-        # The target is a magnitude and the reconstruction is complex.
-        metric = deepinv.metric.Metric(
-            lambda x_net, x, *_, **__: deepinv.metric.PSNR(max_pixel=None)(
-                x_net.norm(dim=1, keepdim=True), x
-            )
-        )
         return deepinv.test(
             model,
             loader,
             physics,
-            metrics=metric,
+            metrics=MagnitudePSNR(),
             verbose=False,
             show_progress_bar=False,
         )
@@ -75,12 +70,12 @@ def _scores(kspace: torch.Tensor) -> Row:
         model = deepinv.optim.FISTA(
             deepinv.optim.L2(), prior, lambda_reg=WEIGHTS[index], max_iter=100
         )
-        return test(model)["Metric"]
+        return test(model)["MagnitudePSNR"]
 
     ours = test(DGEC())
     best = fista(climb(fista, WEIGHTS.index(5e-3), len(WEIGHTS)))
     return {
-        "D-GEC": f"{ours['Metric']:.2f}",
+        "D-GEC": f"{ours['MagnitudePSNR']:.2f}",
         "wavelet FISTA": f"{best:.2f}",
-        "zero filling": f"{ours['Metric no learning']:.2f}",
+        "zero filling": f"{ours['MagnitudePSNR no learning']:.2f}",
     }

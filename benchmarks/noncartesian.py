@@ -13,9 +13,10 @@ from statistics import fmean, geometric_mean
 from benchmarks import noncartesian_scans as scans
 from benchmarks.noncartesian_rival import tuned_bart
 from benchmarks.sweep import true_error
-from benchmarks.table import Row, save_panel
-from benchmarks.tuning import Tuner, measure
+from benchmarks.table import save_panel
 from deepinv_dgec import DGEC, reconstruct
+from deepinv_dgec.comparison.table import Row
+from deepinv_dgec.comparison.tuning import Tuner, measure
 
 
 def _compare(

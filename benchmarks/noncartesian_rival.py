@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from benchmarks.noncartesian_scans import TracedProblem
-from benchmarks.rivals import Placed, bart
-from benchmarks.tuning import Result, Tuner
+from deepinv_dgec.comparison.rivals import Placed, bart
+from deepinv_dgec.comparison.tuning import Result, Tuner
 from deepinv_dgec.io.fourier import crop
 from deepinv_dgec.physics.coils import root_sum_of_squares
 from deepinv_dgec.physics.nufft import Trajectory

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.problems import Problem, load_scan, npz_files, subjects
+from benchmarks.problems import load_scan, npz_files, subjects
+from deepinv_dgec.comparison.problem import Problem
 from deepinv_dgec.optim.cg import conjugate_gradient
 from deepinv_dgec.physics import (
     biot_savart_maps,

@@ -7,8 +7,9 @@ from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import problems, rivals
-from benchmarks.table import Row
+from benchmarks import problems
+from deepinv_dgec.comparison import rivals
+from deepinv_dgec.comparison.table import Row
 from deepinv_dgec.scan import prepare
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from deepinv.physics import MRI, GaussianNoise, LinearPhysics, MultiCoilMRI
 from deepinv.physics.generator import EquispacedMaskGenerator
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from deepinv_dgec.comparison.problem import Problem, against_full_scan
 from deepinv_dgec.io import open_scan
 from deepinv_dgec.physics.masks import (
     LineMaskGenerator,
@@ -24,7 +24,7 @@ from deepinv_dgec.physics.noise_estimation import estimate_noise_covariance
 from deepinv_dgec.physics.simulation import simulate_scan
 from deepinv_dgec.physics.whitening import mix_coils
 from deepinv_dgec.scan import undersample, zero_filled
-from deepinv_dgec.scan.evaluation import compare, object_mask
+from deepinv_dgec.scan.evaluation import object_mask
 from deepinv_dgec.scan.sampling import acquired_range, find_mask
 from deepinv_dgec.tensors import fft2c, ifft2c, to_channels, to_complex
 
@@ -41,46 +41,6 @@ Setup = tuple[int, str, int]
 SETUPS = (1, "points", 4), (4, "points", 8), (8, "lines", 4)
 #: Scans stored with the readout last. They are transposed, for line masks drop columns.
 READOUT_LAST = {"phantom_twix_2ch", "phantom_pulseq_1ch"}
-
-
-@dataclass(frozen=True)
-class Problem:
-    """Masked k-space ``[N, H, W]``. A simulation may also reveal its mask, maps and sigma."""
-
-    group: str
-    name: str
-    sampling: str
-    kspace: Tensor
-    reference: Tensor
-    inside: Tensor
-    mask: Tensor | None = None
-    maps: Tensor | None = None
-    sigma: float | None = None
-    #: The complex image of a simulation, or the fully sampled k-space of a real scan.
-    truth: Tensor | None = None
-    #: Whether the input's noise is in the reference too, so that a method gains by keeping it.
-    shares_noise: bool = True
-
-    def for_deepinv(self) -> tuple[Tensor, LinearPhysics]:
-        """A simulation as data and stock physics."""
-        assert self.mask is not None and self.maps is not None
-        y, noise = to_channels(self.kspace[None, None]), GaussianNoise(self.sigma)
-        if len(self.maps) == 1:
-            return y[:, :, 0], MRI(self.mask.float(), noise_model=noise)
-        return y, MultiCoilMRI(self.mask.float(), self.maps, noise_model=noise)
-
-    def score(self, image: Tensor) -> dict[str, float]:
-        return compare(image, self.reference, self.inside)
-
-
-def against_full_scan(
-    group: str, name: str, sampling: str, kspace: Tensor, full: Tensor
-) -> Problem:
-    """A problem scored inside the object against the full scan's root-sum-of-squares."""
-    reference = zero_filled(full)
-    return Problem(
-        group, name, sampling, kspace, reference, object_mask(reference), truth=full
-    )
 
 
 def _mask(

@@ -16,10 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks import problems, rivals
+from benchmarks import problems
 from benchmarks.noncartesian_scans import whole
-from benchmarks.table import Row
 from deepinv_dgec import DGEC, CorrCorr, WaveletMRI, prepare, reconstruct
+from deepinv_dgec.comparison import rivals
+from deepinv_dgec.comparison.problem import Problem
+from deepinv_dgec.comparison.table import Row
 from deepinv_dgec.demo import head_slice
 from deepinv_dgec.physics import (
     LineMaskGenerator,
@@ -60,7 +62,7 @@ def _python(*arguments: str | Path) -> tuple[float, float]:
     return time.perf_counter() - start, kibibytes * 1024 / 1e6
 
 
-def _head(size: tuple[int, int], coils: int) -> problems.Problem:
+def _head(size: tuple[int, int], coils: int) -> Problem:
     x = to_complex(head_slice(size))[0, 0]
     return problems.simulate(x, "head", coils, "lines", 4, 0)
 

@@ -9,11 +9,12 @@ from statistics import fmean
 
 import torch
 
-from benchmarks import methods, problems, rivals
+from benchmarks import problems
 from benchmarks.sweep import measure
 from benchmarks.sweep_scans import load_sources, sweep_scans
-from benchmarks.table import Row
-from benchmarks.tuning import Tuner
+from deepinv_dgec.comparison import methods, rivals
+from deepinv_dgec.comparison.table import Row
+from deepinv_dgec.comparison.tuning import Tuner
 from deepinv_dgec.optim import DGEC
 from deepinv_dgec.tensors import box_mean, to_complex
 

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from benchmarks import series_scans as scans
 from benchmarks.series_scans import Series
-from benchmarks.table import Row
-from benchmarks.tuning import WEIGHTS, Result, Tuner
 from deepinv_dgec import reconstruct
+from deepinv_dgec.comparison.table import Row
+from deepinv_dgec.comparison.tuning import WEIGHTS, Result, Tuner
 from deepinv_dgec.tensors import power
 
 #: BART's default number of iterations, and that of the models which come within ``CLOSE`` dB of the best.

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from benchmarks import series_scans as scans
-from benchmarks.table import Row
 from deepinv_dgec import reconstruct
+from deepinv_dgec.comparison.table import Row
 from deepinv_dgec.physics import LineMaskGenerator, biot_savart_maps
 from deepinv_dgec.tensors import fft2c, power
 

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from benchmarks import problems, rivals
+from benchmarks import problems
+from deepinv_dgec.comparison import rivals
 from deepinv_dgec.io.fourier import crop
 from deepinv_dgec.physics import LineMaskGenerator, biot_savart_maps
 from deepinv_dgec.scan.evaluation import object_mask

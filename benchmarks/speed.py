@@ -10,10 +10,11 @@ from statistics import fmean, geometric_mean
 
 from matplotlib.figure import Figure
 
-from benchmarks import methods, problems, rivals
-from benchmarks.problems import Problem
-from benchmarks.table import Row
-from benchmarks.tuning import Result, Tuner, measure
+from benchmarks import problems
+from deepinv_dgec.comparison import methods, rivals
+from deepinv_dgec.comparison.problem import Problem
+from deepinv_dgec.comparison.table import Row
+from deepinv_dgec.comparison.tuning import Result, Tuner, measure
 from deepinv_dgec.optim import DGEC
 from deepinv_dgec.tensors import to_complex
 

@@ -6,22 +6,20 @@ miss is the error map's mean square over the true one, so a negative miss is the
 
 from __future__ import annotations
 
-import argparse
 import math
 import sys
 import time
 import warnings
+from argparse import Namespace
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from torch import Tensor
 
-from benchmarks import table
 from benchmarks.sweep_scans import SweepScan, load_sources, sweep_scans
-from benchmarks.table import Row
 from deepinv_dgec import DGEC, CorrCorr, reconstruct
+from deepinv_dgec.comparison.table import Row, rst, write_csv
 from deepinv_dgec.optim import DivergenceWarning
 from deepinv_dgec.scan import zero_filled
 from deepinv_dgec.scan.evaluation import without_phase_offset
@@ -86,27 +84,13 @@ def summarise(rows: Sequence[Row]) -> list[Row]:
     return [{"measure": name, "result": value} for name, value in results.items()]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks sweep", description=__doc__)
-    add = parser.add_argument
-    add("--data", type=Path, default=Path(), metavar="FOLDER")
-    add("--seed", type=int, default=0)
-    add("--count", type=int, default=300, metavar="N", help="number of scans")
-    add("--true-maps", action="store_true", help="give the coil maps")
-    add("--weights", default="default", help="the denoiser's")
-    add("--csv", type=Path, metavar="FILE", help="write one row per scan")
-    args = parser.parse_args(sys.argv[2:])
-    if args.count < 1 or args.seed < 0:
-        parser.error("--count must be positive, and --seed not negative")
-    try:
-        sources = load_sources(args.data)
-    except (ValueError, OSError) as error:
-        sys.exit(f"error: {error}")
+def sweep(args: Namespace) -> str:
+    """The summary of ``--count`` scans."""
     rows, model = [], DGEC(CorrCorr(pretrained=args.weights))
-    for scan in sweep_scans(sources, args.seed, args.count):
+    for scan in sweep_scans(load_sources(args.data), args.seed, args.count):
         rows.append(row := measure(scan, args.true_maps, model=model))
         scores = f"{row['psnr']:.2f} dB, miss {row['miss']:+.1f} dB"
         print(*scan.labels.values(), scores, sep=" | ", file=sys.stderr)
         if args.csv:  # After every scan, so that a long run can be read or stopped.
-            table.write_csv(args.csv, rows)
-    print(table.rst(summarise(rows)))
+            write_csv(args.csv, rows)
+    return rst(summarise(rows))

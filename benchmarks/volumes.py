@@ -16,10 +16,12 @@ import torch
 from deepinv.utils import MRIMixin
 from torch import Tensor
 
-from benchmarks import problems, rivals
-from benchmarks.table import Row
-from benchmarks.tuning import Tuner
+from benchmarks import problems
 from deepinv_dgec import reconstruct
+from deepinv_dgec.comparison import rivals
+from deepinv_dgec.comparison.problem import Problem
+from deepinv_dgec.comparison.table import Row
+from deepinv_dgec.comparison.tuning import Tuner
 from deepinv_dgec.io.fourier import crop
 from deepinv_dgec.physics import PointMaskGenerator, biot_savart_maps
 from deepinv_dgec.physics.coils import root_sum_of_squares
@@ -36,7 +38,7 @@ _DIMS = 3, 0, 1, 2
 
 
 @dataclass(frozen=True)
-class Volume(problems.Problem):
+class Volume(Problem):
     """A problem with k-space ``[N, D, H, W]``, which is fully sampled along ``D``."""
 
     def score(self, image: Tensor) -> dict[str, float]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from benchmarks.poster.setup import Setup, score
-from benchmarks.table import rst
+from deepinv_dgec.comparison.table import rst
 from deepinv_dgec.physics import SubbandNoise
 from deepinv_dgec.training import PosterDenoiser
 

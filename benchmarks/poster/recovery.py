@@ -9,9 +9,9 @@ import torch
 from benchmarks.poster.scans import COLUMNS, simulate
 from benchmarks.poster.setup import Setup, score
 from benchmarks.poster.systems import SYSTEMS, evaluate
-from benchmarks.table import rst
 from deepinv_dgec import DGEC
 from deepinv_dgec.baselines import DAMP, DVDAMP, VDAMP, PnPPDS, WhitenedVAMP
+from deepinv_dgec.comparison.table import rst
 
 
 def recovery(setup: Setup) -> str:

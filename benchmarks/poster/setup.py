@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,6 +33,11 @@ class Setup:
     steps: int
     only: str = ""
     figures: Path | None = None
+
+    @classmethod
+    def of(cls, args: Namespace) -> Setup:
+        cache = args.cache or Path("build/poster")
+        return cls(args.data, cache, args.hold_out, args.steps, args.only, args.figures)
 
     def test_images(self, size: int) -> Tensor:
         """Ten slices, evenly spaced through the test folder."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,13 +14,10 @@ from torch import Tensor
 from benchmarks.poster.scans import SIZE, Scan, simulate
 from benchmarks.poster.setup import Setup, score
 from benchmarks.poster.two_views import TwoViewPnPPDS
-from benchmarks.tuning import climb
 from deepinv_dgec import DGEC
 from deepinv_dgec.baselines import DVDAMP, PnPPDS
-from deepinv_dgec.io.atomic import atomic_path
+from deepinv_dgec.comparison.tuning import Cache, Settings, search
 from deepinv_dgec.training import PosterDenoiser
-
-Settings = dict[str, float]
 
 LADDERS: dict[str, Sequence[float]] = {
     "level": (
@@ -100,7 +96,7 @@ def _best_iteration(models: Sequence[Any], scans: Sequence[Scan]) -> tuple[float
 def tune(
     setup: Setup, system: System, scans: Sequence[Scan], start: Settings
 ) -> Settings:
-    """Climb each setting's ladder in turn until none gains, and choose the stopping iteration."""
+    """Search the ladders for the best settings, and choose the stopping iteration."""
 
     @functools.cache
     def trial(**settings: float) -> tuple[float, int]:
@@ -108,20 +104,9 @@ def tune(
         models = [system.build(setup, scan, capped) for scan in scans]
         return _best_iteration(models, scans)
 
-    def value(name: str, index: int) -> float:
-        # A rung must gain the tolerance, or the climb would cross plateaus at great cost.
-        rungs = abs(index - LADDERS[name].index(best[name]))
-        return trial(**best | {name: LADDERS[name][index]})[0] - TOLERANCE * rungs
-
-    best = {name: start[name] for name in system.start}
-    while True:
-        before = trial(**best)[0]
-        for name, setting in best.items():
-            ladder = LADDERS[name]
-            climbed = functools.partial(value, name)
-            best[name] = ladder[climb(climbed, ladder.index(setting), len(ladder))]
-        if trial(**best)[0] < before + 5 * TOLERANCE:
-            return best | {"max_iter": trial(**best)[1]}
+    start = {name: start[name] for name in system.start}
+    best = search(lambda **settings: trial(**settings)[0], LADDERS, start, TOLERANCE)
+    return best | {"max_iter": trial(**best)[1]}
 
 
 def evaluate(setup: Setup, name: str, coils: int, acceleration: int) -> dict[str, Any]:
@@ -133,15 +118,17 @@ def evaluate(setup: Setup, name: str, coils: int, acceleration: int) -> dict[str
     """
     system = SYSTEMS[name]
     scans = simulate(setup.test_images(SIZE), coils, acceleration)
-    path = setup.cache / f"{name}, {coils}, {acceleration}.json".replace(", ", "_")
+    cache, key = (
+        Cache(setup.cache),
+        f"{name}, {coils}, {acceleration}".replace(", ", "_"),
+    )
 
     def scores(scans: Sequence[Scan], settings: Settings) -> list[float]:
         images = [system.run(setup, scan, settings) for scan in scans]
         return score(torch.cat(images), torch.cat([scan.truth for scan in scans]))
 
     settings = system.start
-    if path.exists():
-        cell = json.loads(path.read_text())
+    if cell := cache.load(key):
         settings = cell["settings"]
         if abs(scores(scans[:1], settings)[0] - cell["first"]) < TOLERANCE / 4:
             return cell
@@ -157,7 +144,6 @@ def evaluate(setup: Setup, name: str, coils: int, acceleration: int) -> dict[str
         "scores": rows.mean(0).tolist(),
         "first": float(rows[0, 0]),
     }
-    with atomic_path(path) as temporary:
-        temporary.write_text(json.dumps(cell))
+    cache.store(key, cell)
     print(f"{name}, {coils} coil(s), 1/{acceleration}: {cell}", file=sys.stderr)
     return cell

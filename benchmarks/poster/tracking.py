@@ -10,8 +10,8 @@ from torch import Tensor
 from benchmarks.poster.scans import COLUMNS, SIZE, Scan, simulate
 from benchmarks.poster.setup import Setup
 from benchmarks.poster.systems import SYSTEMS, evaluate
-from benchmarks.table import rst
 from deepinv_dgec import DGEC, plots
+from deepinv_dgec.comparison.table import rst
 from deepinv_dgec.optim import DGECState
 
 #: The iterations that are judged. The QQ plots show the last.

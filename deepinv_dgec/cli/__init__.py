@@ -12,6 +12,7 @@ from typing import Annotated
 
 import typer
 
+from deepinv_dgec.cli.compare import compare
 from deepinv_dgec.cli.demo import demo
 from deepinv_dgec.cli.messages import USER_ERRORS, complain
 from deepinv_dgec.cli.reconstruct import reconstruct
@@ -23,6 +24,7 @@ app = typer.Typer(
 )
 app.command()(demo)
 app.command()(reconstruct)
+app.command()(compare)
 app.command()(train)
 
 

@@ -21,7 +21,6 @@ from deepinv_dgec.cli.messages import plain_warnings, say
 from deepinv_dgec.cli.record import digest_file
 from deepinv_dgec.cli.saving import Results, save
 from deepinv_dgec.io import RawScan, dicom, open_maps, open_scan, read_mask
-from deepinv_dgec.io.fourier import crop, to_image, to_kspace
 
 if TYPE_CHECKING:
     from deepinv_dgec import DGEC
@@ -212,15 +211,16 @@ def _score(
     records: list[Record],
 ) -> None:
     """Add the scores of each image, and of zero filling, to its record."""
-    from deepinv_dgec.scan import scores, undersample, zero_filled
+    import torch
 
-    size, unscored = images.shape[2:], iter(records)
-    for index, frames in zip(indices, images, strict=True):
-        full = scan.read(index)
-        plain = crop(zero_filled(undersample(full, factor)), size)
-        references = to_kspace(crop(to_image(full), size))
-        for reference, *pair in zip(references, frames, plain, strict=True):
-            record = next(unscored)
-            if reference.any():
-                for key, image in zip(_SCORED, pair, strict=True):
-                    record[key] = scores(image, reference)
+    from deepinv_dgec.comparison.full_scans import Sampling, slice_problems
+    from deepinv_dgec.scan import zero_filled
+
+    count = scan.shape[1]
+    for row, index in enumerate(indices):
+        for frame, problem in slice_problems(
+            scan, index, Sampling(factor), range(count)
+        ):
+            pair = torch.from_numpy(images[row, frame]), zero_filled(problem.kspace)
+            for key, image in zip(_SCORED, pair, strict=True):
+                records[row * count + frame][key] = problem.score(image)

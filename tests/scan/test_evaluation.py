@@ -55,3 +55,18 @@ def test_undersample_checks_every_frame(phantom, missing):
     frames[2, ..., missing] = 0
     with pytest.raises(ValueError, match="already"):
         undersample(frames, 2)
+
+
+@pytest.mark.parametrize("kind", ["lines", "random", "equispaced", "points", "poisson"])
+def test_each_kind_of_mask_keeps_its_share_and_its_centre(phantom, kind):
+    full = pad(phantom().kspace, (16, 16))
+    masks = [
+        undersample(full, 3, kind=kind, calibration=11, seed=s).any(0)
+        for s in (0, 1, 2)
+    ]
+    for mask in masks:
+        assert mask.sum() / full.any(0).sum() == pytest.approx(1 / 3, rel=0.1)
+        assert mask[27:38, 43:54].all()
+    assert len(torch.stack(masks).unique(dim=0)) > 1
+    with pytest.raises(ValueError, match="between 1 and"):
+        undersample(full, 3, kind=kind, calibration=40)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from sigpy.mri.app import EspiritCalib, L1WaveletRecon
 from torch import Tensor
 
 from deepinv_dgec.io import cfl, read_array
@@ -25,6 +24,15 @@ _DIMS = 4, 3, 0, 1
 Placed = tuple[Tensor, Sequence[int]]
 
 
+def has_bart() -> bool:
+    return shutil.which("bart") is not None
+
+
+def check_bart() -> None:
+    if not has_bart():
+        raise ValueError("BART is not installed; run 'apt-get install bart'.")
+
+
 def bart(
     command: str, inputs: Sequence[Placed], *outputs: Sequence[int]
 ) -> list[Tensor]:
@@ -33,15 +41,17 @@ def bart(
 
     ``{0}`` in the command stands for the first input's file, and so on. The other files follow at its end.
     """
-    if shutil.which("bart") is None:
-        raise ValueError("BART is not installed; run 'apt-get install bart'.")
+    check_bart()
     with tempfile.TemporaryDirectory() as folder:
         stems = [Path(folder, str(i)) for i in range(len(inputs) + len(outputs))]
         for stem, (array, dims) in zip(stems, inputs, strict=False):
             cfl.write(stem, array.numpy(), dims)
         words = [word.format(*stems) for word in command.split()]
         rest = [stem for i, stem in enumerate(stems) if f"{{{i}}}" not in command]
-        subprocess.run(["bart", *words, *rest], check=True, capture_output=True)
+        done = subprocess.run(["bart", *words, *rest], capture_output=True)
+        if done.returncode:
+            reason = done.stderr.decode(errors="replace").strip()[-200:]
+            raise ValueError(f"'bart {words[0]}' failed on this scan: {reason}")
         results = [read_array(stem, ["result"]) for stem in stems[len(inputs) :]]
     return [_arranged(*pair) for pair in zip(results, outputs, strict=True)]
 
@@ -89,6 +99,8 @@ def pics(kspace: Tensor, maps: Tensor, weight: float, iterations: int = 100) -> 
 
 def sigpy_maps(kspace: Tensor) -> Tensor:
     """sigpy's ESPIRiT maps ``[N, H, W]``, from the square that is really fully sampled."""
+    from sigpy.mri.app import EspiritCalib  # Importing sigpy takes over a second.
+
     block = kspace[0][calibration_region(kspace, find_mask(kspace))]
     width = min(block.shape)
     data = (kspace / _scale(kspace)).numpy()
@@ -99,6 +111,8 @@ def sigpy_l1(
     kspace: Tensor, maps: Tensor, weight: float, iterations: int = 100
 ) -> Tensor:
     """sigpy's image ``[H, W]``."""
+    from sigpy.mri.app import L1WaveletRecon
+
     scale, state = _scale(kspace), np.random.get_state()
     np.random.seed(0)  # its step size comes from a randomly started power iteration
     try:

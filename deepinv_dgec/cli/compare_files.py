@@ -1,0 +1,96 @@
+"""Which files ``dgec compare`` reads and writes."""
+
+from __future__ import annotations
+
+import csv
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from deepinv_dgec.cli.guard import check_replaceable, check_writable
+from deepinv_dgec.cli.record import with_headers
+from deepinv_dgec.io.folders import Listing, extension, list_folder
+from deepinv_dgec.io.read import INPUT_EXTENSIONS, locate
+
+#: The table's header, by which a rerun knows the file as its own.
+COLUMNS = (
+    *("scan", "slice", "frame", "sampling", "acceleration", "picture"),
+    *("method", "psnr", "ssim", "seconds", "setting", "weight"),
+)
+# What starts a formula, what some spreadsheets take for the end of a cell, and bytes that are no text.
+_UNSAFE = re.compile(r"^[-=+@\s]|[;%\x00-\x1f\udc80-\udcff]")
+
+
+def find_scans(source: Path) -> Listing:
+    """A lone scan, or those of a folder."""
+    if not source.is_dir():
+        return Listing([locate(source)])
+
+    def objection(path: Path) -> str | None:
+        wanted = path.is_dir() or extension(path) in INPUT_EXTENSIONS
+        return None if wanted else "not a k-space format"
+
+    listing = list_folder(source, objection)
+    if not listing.files:
+        problem = f"{source} holds no {', '.join(INPUT_EXTENSIONS)} file"
+        raise ValueError("; ".join([problem, *listing.remarks()]))
+    return listing
+
+
+def as_cell(name: Path) -> str:
+    """
+    A file's name that no spreadsheet runs, with the bytes that could make it do so written as in a URL.
+
+    >>> as_cell(Path("=1+1;.npy"))
+    '%3D1+1%3B.npy'
+    """
+    return _UNSAFE.sub(
+        lambda found: "".join(f"%{byte:02X}" for byte in os.fsencode(found[0])),
+        name.as_posix(),
+    )
+
+
+def _is_our_table(path: Path) -> bool:
+    with (
+        suppress(OSError, ValueError, csv.Error),
+        path.open(newline="", encoding="utf-8") as file,
+    ):
+        rows = csv.reader(file)
+        return tuple(next(rows, ())) == COLUMNS and all(
+            len(row) == len(COLUMNS) for row in rows
+        )
+    return False
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The table and the folder of pictures. A place that cannot take them is refused at once."""
+
+    table: Path
+    pictures: Path
+    inputs: Sequence[Path]
+    overwrite: bool
+
+    def __post_init__(self) -> None:
+        if extension(self.table) != ".csv":
+            raise ValueError(f"the table's name must end in .csv, got {self.table}")
+        if self.pictures.resolve().is_relative_to(self.table.resolve()):
+            raise ValueError(f"{self.table} is taken; give the pictures another folder")
+        self._check(self.table)
+        check_writable(self.pictures / "picture")
+
+    def picture(self, name: str) -> Path:
+        """The path of a picture, if it may be written."""
+        self._check(path := self.pictures / f"{name}.png")
+        return path
+
+    def _check(self, path: Path) -> None:
+        check_writable(path)
+        inputs = filter(Path.exists, with_headers(self.inputs))
+        if path.exists() and any(map(path.samefile, inputs)):
+            raise ValueError(f"{path} is an input; choose another name for the output")
+        if not (self.overwrite or _is_our_table(path)):
+            check_replaceable(path)
