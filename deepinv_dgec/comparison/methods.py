@@ -156,17 +156,17 @@ def _baseline(
     """
     One of our baselines in D-GEC's place.
 
-    The tuner's weight scales the square of ``knob``, the noise that the denoiser is told of. It is tuned afresh for
-    each value that is tried of the other settings, whose search starts in the middle of their ``ladders``.
+    The tuner's weight scales the square of ``knob``, the noise that the denoiser is told of, and 0.1 gives its
+    default. It is tuned afresh for each trial of the other settings, which start in the middle of their ``ladders``.
     """
 
     def method(problem: Problem, tuner: Tuner) -> Result:
         @functools.cache
         def tuned(**others: float) -> Result:
             def settings(weight: float) -> dict[str, float]:
-                return {knob: default * weight**0.5} | others
+                return {knob: default * (10 * weight) ** 0.5} | others
 
-            tuner.latest[name := f"{build.__name__} {others}"] = WEIGHTS.index(1)
+            tuner.latest[name := f"{build.__name__} {others}"] = WEIGHTS.index(0.1)
             best = tuner(
                 problem, name, lambda w: _prepared(problem, build(**settings(w)))
             )

@@ -74,10 +74,10 @@ def test_a_baseline_has_both_of_its_settings_tuned(problem, monkeypatch):
     disc = problem()
 
     def run(_, model):
-        miss = math.log(model.level / 0.007) ** 2 + math.log(model.stepsize / 4) ** 2
+        miss = math.log(model.level / 0.22) ** 2 + math.log(model.stepsize / 4) ** 2
         return disc.reference + 0.01 * (1 + miss)
 
     monkeypatch.setattr(methods, "_prepared", run)
     monkeypatch.setattr("deepinv_dgec.baselines.pds.CorrCorr", torch.nn.Identity)
     best = methods.METHODS["pnp-pds"](disc, Tuner(None))
-    assert best.setting == "level 0.007, stepsize 4"
+    assert best.setting == "level 0.221, stepsize 4"
