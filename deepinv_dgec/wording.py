@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+#: The note on an image whose error map is missing only because nobody wanted it.
+UNASKED = "it was not asked for"
+
 _FLAGS = {"coil_maps": "maps"}
 # Not a context variable, which the threads of a command would not inherit.
 _on_command_line = False

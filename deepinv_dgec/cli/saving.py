@@ -14,6 +14,7 @@ from deepinv_dgec.cli.messages import say
 from deepinv_dgec.io import RawScan, cfl, dicom
 from deepinv_dgec.io.atomic import write_files
 from deepinv_dgec.io.write import Quantity, encode_images, encode_maps
+from deepinv_dgec.wording import UNASKED
 
 
 @dataclass
@@ -24,6 +25,15 @@ class Results:
     errors: np.ndarray
     records: list[dict[str, Any]] = field(default_factory=list)
     maps: np.ndarray | None = None
+
+
+def _doubts(results: Results) -> list[str]:
+    """Why error maps were withheld. A user who wants only the images must hear that too."""
+    withheld = np.isnan(results.errors).any(axis=(2, 3)).flat
+    pairs = zip(results.records, withheld, strict=True)
+    return [
+        record["note"] for record, nan in pairs if nan and record["note"] != UNASKED
+    ]
 
 
 def save(
@@ -57,10 +67,10 @@ def save(
     job.protect()  # Again, for a file may have appeared during the reconstruction.
     # The record goes first, so that a kill never leaves an output that it does not list.
     write_files((job.record.entries(files) if job.record else {}) | files)
-    withheld = int(np.isnan(results.errors).any(axis=(2, 3)).sum())
-    if job.error_map and withheld:
+    if doubts := _doubts(results):
         say(
-            f"{job.source}: error map withheld (NaN) for {withheld} image(s); --report says why"
+            f"warning: {job.source}: the error of {len(doubts)} image(s) cannot be predicted: {doubts[0]}"
+            + "; --report lists the other reasons" * (len(set(doubts)) > 1)
         )
     if job.writes_dicom and not dicom.is_oriented(geometry):
         say(

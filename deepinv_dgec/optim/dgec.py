@@ -38,6 +38,7 @@ from deepinv_dgec.physics.problem import check_batch
 from deepinv_dgec.physics.wavelet_mri import on_coefficients
 from deepinv_dgec.tensors import full_precision
 from deepinv_dgec.wavelets import WaveletTransform
+from deepinv_dgec.wording import UNASKED
 
 #: What ``compute_metrics`` records beside deepinv's own: fields of :class:`DGECState`.
 _METRICS = ("alpha_linear", "alpha_denoiser", "gap", "stepsize")
@@ -344,9 +345,7 @@ class DGEC(BaseOptim):
         with torch.no_grad(), full_precision(y.device):
             model = self.error_model or packaged_error_model(self.denoiser)
             calibrated = model.fits(self.denoiser)
-            error, notes = predict_error(
-                parts, model, reason if error_map else "it was not asked for"
-            )
+            error, notes = predict_error(parts, model, reason if error_map else UNASKED)
         counts = [torch.full_like(part.rows, part.state.iteration) for part in parts]
         iterations = assemble(parts, counts).tolist()
         return DGECResult(_estimate(X), error, iterations, notes, calibrated, diverged)

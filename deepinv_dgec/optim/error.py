@@ -114,14 +114,15 @@ def predict_error(
 
 
 def _doubts(part: Part, doubt: str | None) -> list[str | None]:
-    if doubt:
-        return [doubt] * len(part.rows)
+    """The operator's reason comes first, for it bears on the image too."""
     pairs = zip(
         part.problem.equations.normal.doubts(),
         part.state.restarts.tolist(),
         strict=True,
     )
     return [
-        reason or ("the iteration diverged and was restarted" if restarts else None)
+        reason
+        or doubt
+        or ("the iteration diverged and was restarted" if restarts else None)
         for reason, restarts in pairs
     ]

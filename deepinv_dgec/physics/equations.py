@@ -39,7 +39,7 @@ class NormalOperator(ABC):
 
     def doubts(self) -> list[str | None]:
         """For each image, why its error cannot be predicted with this operator, or ``None``."""
-        reason = "the prediction is calibrated only for the stock Cartesian MRI physics"
+        reason = "the prediction is calibrated only for the stock MRI physics"
         return [reason] * len(self.spectrum)
 
     def floor(self) -> Tensor | float:

@@ -75,6 +75,18 @@ def test_barts_convention():
     assert error(image, truth) < min(error(image, other) for other in turned) / 2
 
 
+def test_a_doubt_is_printed_although_no_error_map_is_wanted(coil_images, capsys):
+    kspace, points = np.load("scans/k.npy"), np.load("scans/t.npy")
+    wedge = np.arctan2(*points[:, -1].T) % np.pi < 2
+    for name, shots in (("all", ...), ("wedge", wedge)):
+        np.savez(name, kspace=kspace[0][shots], coord=points[shots], shape=(32, 40))
+        assert dgec(f"{name}.npz", f"{name}.npy") == 0
+        said = capsys.readouterr().err
+        assert (
+            ("warning" in said) == ("range of directions" in said) == (name == "wedge")
+        )
+
+
 def test_a_folder_takes_its_trajectory_for_an_input(coil_images, capsys):
     options = "--trajectory", "scans/t.npy", "--shape", "32x40"
     assert dgec("scans/k.npy", "scans/t.npy", "--overwrite", *options) == 1
