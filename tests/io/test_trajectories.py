@@ -3,6 +3,7 @@
 import h5py
 import numpy as np
 import pytest
+import sigpy.mri
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.io import savemat
 
@@ -112,6 +113,23 @@ def test_normalised_units_follow_each_side(spokes, measure, read):
     assert_allclose(found[0, 0], spokes() * [1, 1.5], atol=1e-5)
 
 
+def test_cycles_per_metre_are_not_taken_for_cycles_per_field_of_view(
+    spokes, measure, read
+):
+    kspace, points = measure(spokes()), spokes() / 0.25
+    with pytest.raises(ValueError, match=r"too far apart.*cycles per metre"):
+        read(kspace, points)
+    assert read(kspace, points, trajectory_units="fov")[0].image_size == (128, 128)
+
+
+@pytest.mark.parametrize("shape", [(64, 56), (58, 64), (64, 64), (64, 40)])
+def test_sigpys_spokes_and_coils_need_no_options(read, shape):
+    points = sigpy.mri.radial((21, 128, 2), shape)
+    rows, columns = np.meshgrid(*(np.linspace(-1, 1, n) for n in shape), indexing="ij")
+    images = sigpy.mri.birdcage_maps((4, *shape)) * (np.hypot(rows, columns) < 0.8)
+    assert read(sigpy.nufft(images, points), points)[0].image_size == shape
+
+
 def test_a_trajectory_in_the_same_file(spokes, measure, read_traced):
     points = spokes()
     kspace = measure(points)
@@ -170,7 +188,7 @@ def test_bart_keeps_echoes_and_frames_of_one_length_apart(
     assert_array_equal(along[0], points[[0, 1, 0, 1]])
 
 
-@pytest.mark.parametrize("form", ["axis", "coordinate", "shots", "flat"])
+@pytest.mark.parametrize("form", ["axis", "coordinate", "shots", "flat", "sigpy"])
 def test_a_stack_is_cut_into_slices(spokes, measure, read, form):
     points = spokes()
     slices = SLAB[:, None, None, None] * measure(points)
@@ -179,6 +197,7 @@ def test_a_stack_is_cut_into_slices(spokes, measure, read, form):
     scan, found, along = {
         "axis": lambda: read(kspace, points, axes="czxy"),
         "coordinate": lambda: read(kspace[:, ::-1], solid[::-1]),
+        "sigpy": lambda: read(kspace, solid[..., [2, 0, 1]]),
         "shots": lambda: read(
             kspace.swapaxes(1, 2).reshape(4, 80, 64),
             solid.swapaxes(0, 1).reshape(80, 64, 3),
@@ -188,6 +207,16 @@ def test_a_stack_is_cut_into_slices(spokes, measure, read, form):
     assert scan.volume
     assert_allclose(found[:, 0], slices, atol=1e-4)
     assert_array_equal(along[3, 0], points)
+
+
+def test_faint_outer_partitions_do_not_pass_for_a_wrong_trajectory(
+    spokes, measure, read
+):
+    points, heights = spokes(), np.arange(-16, 16)[:, None, None]
+    kspace = measure(points)[:, None] * np.exp(-0.5 * abs(heights))
+    solid = with_height(points, heights)
+    scan, *_ = read(kspace.reshape(4, -1, 64), solid.reshape(-1, 64, 3))
+    assert scan.shape == (32, 1, 4, 10, 64)
 
 
 def test_refusals(spokes, measure, read):

@@ -15,6 +15,7 @@ from deepinv_dgec.io.errors import doubt
 from deepinv_dgec.io.limits import MAX_SCAN, check_total
 from deepinv_dgec.io.noncartesian.pairing import pair
 from deepinv_dgec.io.noncartesian.points import (
+    are_readouts,
     check_image,
     heights,
     radii,
@@ -79,7 +80,17 @@ def to_traced_scan(
     if places is not None and "z" in axes:
         middle = int(np.abs(places[:, 0]).argmin())
     kspace, frames = scan.read(middle), planar[middle % len(planar)]
-    check_image(kspace[0], frames[0], layout.force)
+    # Of a stack whose shots hold all partitions, only the central one need be bright near its centre.
+    central: np.ndarray | slice = slice(None)
+    if places is not None and "z" not in axes:
+        central = np.abs(places[0]) == np.abs(places[0]).min()
+    check_image(kspace[0][:, central], frames[0][central], layout.force)
+    if tracing.shape is None and not tracing.units and not are_readouts(planar):
+        raise ValueError(
+            "the samples of its trajectory lie too far apart for cycles per field of view; for other "
+            f"units, such as cycles per metre, pass {option('shape')} and {option('trajectory_units', 'edge')}, "
+            f"and otherwise {option('trajectory_units', 'fov')}"
+        )
     if not stated:
         _check_guess(scan, kspace, frames, array, axes, guessed=not layout.axes)
     if places is None:
@@ -185,7 +196,9 @@ def _check_guess(
         return
     first, last = (_centre(kspace[f], points[f]) for f in (0, -1))
     partitions = peaks_in_middle(np.square(np.abs(first)).sum(axis=1))
-    if partitions or are_alike(kspace[0][kspace[0].any(axis=(1, 2))]):
+    # Unweighted, the crowded centre would decide, and there coils may well be alike.
+    evened = kspace[0] * np.sqrt(radii(points[0]) + 0.5)
+    if partitions or are_alike(evened[evened.any(axis=(1, 2))]):
         long = _spelt(axes)
         known = {axis: letter for axis, letter in enumerate(long) if letter not in "cs"}
         choices = (

@@ -15,6 +15,8 @@ from deepinv_dgec.wording import option
 _STRAY = 0.005
 #: The fewest samples that a flat list is cut into.
 _SHORTEST_SHOT = 16
+#: Along this share of a readout at least, its samples lie within this many cycles per field of view of each other.
+_SLOW, _STEP = 0.05, 1.25
 
 
 def readings(array: np.ndarray) -> Iterator[tuple[np.ndarray, int | None]]:
@@ -26,7 +28,15 @@ def readings(array: np.ndarray) -> Iterator[tuple[np.ndarray, int | None]]:
     long = [axis for axis, n in enumerate(array.shape) if n > 1]
     for axis in long[-1:] + long[:-1]:
         if array.shape[axis] in (2, 3):
-            yield np.moveaxis(array.real, axis, -1).astype(np.float32), axis
+            points = np.moveaxis(array.real, axis, -1).astype(np.float32)
+            yield (points[..., [1, 2, 0]] if _height_first(points) else points), axis
+
+
+def _height_first(points: np.ndarray) -> bool:
+    """Whether the first of three coordinates counts a few partitions, as in sigpy. Weights are never negative."""
+    if points.shape[-1] < 3 or points[..., 2].min() >= 0:
+        return False
+    return 4 * len(np.unique(points[..., 0])) < len(np.unique(points[..., 2]))
 
 
 def check_finite(points: np.ndarray) -> None:
@@ -46,6 +56,12 @@ def readout_axis(points: np.ndarray) -> int:
     """The axis of ``[..., 2 or 3]`` that counts the samples of a shot, which travels from the centre to the edge."""
     radius = radii(points)
     return max(range(radius.ndim), key=lambda axis: np.ptp(radius, axis).mean())
+
+
+def are_readouts(points: np.ndarray) -> bool:
+    """Whether ``[..., samples, 2]``, in cycles per field of view, follow each other as closely as a scanner's do."""
+    steps = radii(np.diff(points, axis=-2))
+    return bool(steps.size and np.quantile(steps, _SLOW) <= _STEP)
 
 
 def shot_length(points: np.ndarray) -> int:

@@ -76,7 +76,7 @@ def find_scaling(
     r"""
     Settle units and size, or refuse.
 
-    :param numpy.ndarray points: ``[..., 2]``, which include the outermost ones.
+    :param numpy.ndarray points: ``[..., samples, 2]``. If the size is known, the outermost ones will do.
     :param Tracing tracing: what is stated.
     :param Encoding header: gives the size, unless ``tracing`` states another.
     """
@@ -124,13 +124,24 @@ def find_scaling(
     )
 
 
+def _ellipse(points: np.ndarray) -> list[float] | None:
+    """The half axes of the ellipse on which all shots ``[..., samples, 2]`` end, if there clearly is one."""
+    shots = points.reshape(-1, *points.shape[-2:])
+    squares = (
+        shots[np.arange(len(shots)), radii(shots).argmax(axis=1)].astype(float) ** 2
+    )
+    inverse, _, rank, _ = np.linalg.lstsq(squares, np.ones(len(shots)), rcond=0.1)
+    exact = np.abs(squares @ inverse - 1).max() < 1e-4 and inverse.min() > 0
+    return (inverse**-0.5).tolist() if exact and rank == 2 and len(shots) > 4 else None
+
+
 def resolved_shape(points: np.ndarray) -> tuple[int, int]:
-    """The size of the image that points ``[..., 2]`` in cycles per field of view resolve."""
+    """The size of the image that points ``[..., samples, 2]`` in cycles per field of view resolve."""
     reach = np.abs(points).reshape(-1, 2).max(axis=0).tolist()
     radius = float(radii(points).max())
     # Few shots need not point along the axes, but points that fill a square reach farther in its corners.
     if min(reach) > 0.8 * radius:
-        reach = [radius] * 2
+        reach = _ellipse(points) or [radius] * 2
     height, width = (2 * math.ceil(side - 0.25) for side in reach)
     return height, width
 
