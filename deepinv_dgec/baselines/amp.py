@@ -15,7 +15,7 @@ from deepinv_dgec.models import CorrCorr
 from deepinv_dgec.optim.gec import Estimate, Message, Stage
 from deepinv_dgec.optim.settings import check_positive
 from deepinv_dgec.physics import Problem
-from deepinv_dgec.physics.problem import is_cartesian
+from deepinv_dgec.physics.problem import NON_CARTESIAN, is_cartesian
 from deepinv_dgec.tensors import inner, per_image, power, random_phases
 
 
@@ -34,7 +34,7 @@ class DAMP(Baseline):
     If :math:`A` has independent Gaussian entries, the error of the denoiser's input is white, with the deviation
     that the denoiser is told. In MRI it is not, and with unit columns the densely sampled centre of k-space would
     overshoot. So for deepinv's MRI physics the step :math:`A^H z` is that of an operator of unit norm, and the
-    divergence is divided by the number of pixels.
+    divergence is divided by the number of pixels. Non-Cartesian MRI is refused.
 
     :param deepinv.models.Denoiser denoiser: by default :class:`~deepinv_dgec.CorrCorr` with the weights in this
         package.
@@ -76,6 +76,11 @@ class DAMP(Baseline):
     def _iterate(
         self, problem: Problem, y: Tensor, physics: LinearPhysics
     ) -> Iterator[Tensor]:
+        if isinstance(physics, NON_CARTESIAN):
+            raise ValueError(
+                "DAMP diverges on non-Cartesian MRI, whose samples crowd at the centre. Use DGEC or PnPPDS."
+            )
+
         def measure(x: Tensor) -> Tensor:
             return physics.A(problem.units.to_channels(x).to(y.real.dtype)).flatten(1)
 

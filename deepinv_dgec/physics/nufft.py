@@ -15,6 +15,8 @@ from torch import Tensor
 
 #: The farthest that the nearest sample may lie from the centre, in Nyquist cells.
 _HOLE = 1.5
+#: The farthest that a sample may lie, as a multiple of the way to the edge of k-space.
+_FARTHEST = 1.5
 
 
 @cache
@@ -91,6 +93,15 @@ class Trajectory:
             raise ValueError(
                 f"The trajectory has a hole at the centre of k-space: its nearest sample is {float(radii.min()):.3g} cycles "
                 "per field of view away, so the image's contrast was not measured. Check that it is centred on zero."
+            )
+
+    def require_room(self) -> None:
+        """Refuse points far past the edge of k-space, which fold back in."""
+        reach = (self.points.abs() * self.mask[..., None]).amax((0, 1))
+        if (2 * reach > _FARTHEST * reach.new_tensor(self.size)).any():
+            raise ValueError(
+                f"The trajectory reaches {float(reach.max()):.4g} cycles per field of view, far past the edge of "
+                f"k-space for an image of {self.size[0]}x{self.size[1]}. Check its units and the size of the coil maps."
             )
 
     def doubled(self) -> Trajectory:

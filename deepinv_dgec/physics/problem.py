@@ -32,10 +32,10 @@ MAX_PIXELS = 4096**2
 SEED = 0x5EED_D6EC
 
 _CARTESIAN = MRI, MultiCoilMRI, MultiSetMRI
-_NON_CARTESIAN = NonCartesianMRI, TrajectoryMRI
+NON_CARTESIAN = NonCartesianMRI, TrajectoryMRI
 #: The physics that have an operator of their own. A subclass may have changed ``A``, so it is probed like any other.
 OPERATORS = dict.fromkeys(_CARTESIAN, cartesian.measure) | dict.fromkeys(
-    _NON_CARTESIAN, toeplitz.measure
+    NON_CARTESIAN, toeplitz.measure
 )
 
 
@@ -138,12 +138,12 @@ def _measure(
 
 def is_cartesian(physics: LinearPhysics) -> bool:
     """Whether a physics is Cartesian MRI. deepinv's non-Cartesian MRI inherits from its Cartesian one."""
-    return isinstance(physics, _CARTESIAN) and not isinstance(physics, _NON_CARTESIAN)
+    return isinstance(physics, _CARTESIAN) and not isinstance(physics, NON_CARTESIAN)
 
 
 def image_size(physics: LinearPhysics) -> tuple[int, ...] | None:
     """The size of an MRI physics' images."""
-    if isinstance(physics, _NON_CARTESIAN):
+    if isinstance(physics, NON_CARTESIAN):
         return tuple(physics.img_size[-2:])
     if is_cartesian(physics) or dynamic.is_series(physics):
         return tuple(getattr(physics, "coil_maps", physics.mask).shape[-2:])

@@ -11,6 +11,11 @@ from torch import Tensor
 
 from deepinv_dgec.physics.cartesian import Coils, normalise_maps
 from deepinv_dgec.physics.centre import Centre
+from deepinv_dgec.physics.disagreement import (
+    disagreement,
+    doubt_about,
+    require_agreement,
+)
 from deepinv_dgec.physics.equations import Equations, Measurements, NormalOperator
 from deepinv_dgec.physics.noise_model import as_sigma
 from deepinv_dgec.physics.nufft import Trajectory
@@ -39,15 +44,17 @@ class ToeplitzOperator(NormalOperator):
     #: ``[B,1,2W,2H]``: the transposed :meth:`Trajectory.kernel` of the weights :math:`w`.
     kernel: Tensor
     coils: Coils
+    #: ``[B]``: the :func:`disagreement` of each image's shots, or 0 where it was not measured.
+    shares: Tensor
 
     @classmethod
-    def of(cls, kernel: Tensor, coils: Coils) -> ToeplitzOperator:
+    def of(cls, kernel: Tensor, coils: Coils, shares: Tensor) -> ToeplitzOperator:
         """The operator of real kernels ``[B,1,2H,2W]``."""
         spread = power(torch.fft.fft2(coils.maps, kernel.shape[-2:])).sum(2)
         spread = spread / spread.sum((-2, -1), keepdim=True).clamp_min(1e-20)
         blurred = torch.fft.rfft2(kernel) * torch.fft.rfft2(spread).conj()
         spectrum = torch.fft.irfft2(blurred, kernel.shape[-2:])[..., ::2, ::2]
-        return cls(spectrum.clamp_min(0), kernel.mT.contiguous() + 0j, coils)
+        return cls(spectrum.clamp_min(0), kernel.mT.contiguous() + 0j, coils, shares)
 
     def effort(self) -> Tensor:
         return self.spectrum.new_full((len(self.spectrum),), 2 / 3)
@@ -72,8 +79,10 @@ class ToeplitzOperator(NormalOperator):
             "the trajectory leaves out a range of directions, so edges along them are a guess",
         )
         return [
-            reasons[0] if a else reasons[1] if b else None
-            for a, b in zip(sparse.tolist(), blind.tolist(), strict=True)
+            reasons[0] if a else reasons[1] if b else doubt_about(share)
+            for a, b, share in zip(
+                sparse.tolist(), blind.tolist(), self.shares.tolist(), strict=True
+            )
         ]
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -125,9 +134,12 @@ def unpack(
     )
 
 
-def _noise_level(kspace: Tensor, trajectory: Trajectory) -> float:
+def _examine(kspace: Tensor, trajectory: Trajectory) -> tuple[float, float]:
+    """The noise level and the shots' disagreement. Data of another trajectory are refused."""
     outer = noise_level(readout_covariance(kspace, trajectory))
-    return min(outer, residual_level(Centre.of(kspace, trajectory)))
+    centre = Centre.of(kspace, trajectory)
+    require_agreement(share := disagreement(centre, outer))
+    return min(outer, residual_level(centre)), share
 
 
 def measure(
@@ -141,14 +153,12 @@ def measure(
     kspace, trajectories, maps, gain = unpack(y, physics)
     for trajectory in trajectories:
         trajectory.require_centre()
+        trajectory.require_room()
     coils, norm, support = normalise_maps(maps, precision.to_complex())
     kernels = {
         id(k): k.kernel(k.weights.to(precision))
         for k in {id(k): k for k in trajectories}.values()
     }
-    normal = ToeplitzOperator.of(
-        torch.stack([kernels[id(k)] for k in trajectories])[:, None], coils
-    )
 
     data_unit = peak(kspace)
     kspace = (kspace * per_image(1 / data_unit)).to(precision.to_complex())
@@ -166,9 +176,16 @@ def measure(
         )
     )
     repeats = unit.new_tensor([k.repeats for k in trajectories])
+    shares = torch.zeros_like(repeats)
+    # Data that come with a noise level were mostly simulated along this trajectory, or checked by `prepare`.
     if sigma is None:
-        levels = list(map(_noise_level, kspace.detach(), trajectories))
-        sigma = data_unit * unit.new_tensor(levels)
+        levels, shares = unit.new_tensor(
+            list(map(_examine, kspace.detach(), trajectories))
+        ).T
+        sigma = data_unit * levels
+    normal = ToeplitzOperator.of(
+        torch.stack([kernels[id(k)] for k in trajectories])[:, None], coils, shares
+    )
     sigma = (as_sigma(sigma, unit) / unit / repeats.sqrt()).to(precision)
     equations = Equations(normal, adjoint * per_image(1 / image_unit), noise)
     return Measurements(

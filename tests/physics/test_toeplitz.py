@@ -7,6 +7,7 @@ import torch
 from deepinv.physics import GaussianNoise, NonCartesianMRI
 
 from deepinv_dgec import DGEC, WaveletMRI
+from deepinv_dgec.baselines import DAMP, VDAMP
 from deepinv_dgec.demo import head_slice
 from deepinv_dgec.physics import (
     TrajectoryMRI,
@@ -178,3 +179,26 @@ def test_data_that_does_not_fit_is_refused():
     physics.trajectory[0, 0] = math.nan
     with pytest.raises(ValueError, match="NaN"):
         DGEC()(y, physics)
+
+
+def test_measured_data_are_checked_against_the_trajectory():
+    points = radial_trajectory(48, 20)
+    y, physics = small_scan(points)
+    plain, model = TrajectoryMRI(points, physics.coil_maps), DGEC(max_iter=2)
+    moved = y.clone()
+    moved[..., ::2, :] *= 0.4
+    notes = model.solve(torch.cat([y, moved]), plain).notes
+    assert notes[0] is None and "where the shots cross" in notes[1]
+    for wrong, message in (
+        (points.roll(1, 0)[torch.arange(20) * 7 % 20], "does not fit the data"),
+        (2 * points, "past the edge"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            model(y, TrajectoryMRI(wrong, physics.coil_maps))
+
+
+@pytest.mark.parametrize("baseline", [DAMP(threshold=1), VDAMP()])
+def test_baselines_that_need_a_grid_refuse_spokes(baseline):
+    physics = NonCartesianMRI((32, 32), 10, 32)
+    with pytest.raises(ValueError, match="Use DGEC or PnPPDS"):
+        baseline(physics(head_slice((32, 32))), physics)

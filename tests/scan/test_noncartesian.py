@@ -62,6 +62,7 @@ def test_image_and_error_map_need_no_options(points, size, coils, bound):
         report["delays"] is None
         and report["grid"] == list(size)
         and not report["skipped_samples"]
+        and not report["spikes"]
     )
 
 
@@ -153,6 +154,15 @@ def test_spoilt_first_samples_and_a_padded_trajectory_are_left_out():
     result = reconstruct(kspace, trajectory=points, shape=x.shape)
     assert result.report[0]["skipped_samples"] >= 1
     assert error(result.image, x) < 1.15 * error(clean.image, x)
+
+
+@pytest.mark.parametrize("points", [SPOKES, spiral_trajectory(SIDE, 1, edge=3)])
+def test_a_spike_leaves_no_stripes(points):
+    x = head()
+    kspace = measure(x, points)
+    kspace[:, len(points) // 3, -25] += 0.5 * kspace.abs().max()
+    result = reconstruct(kspace, trajectory=points, shape=x.shape)
+    assert result.report[0]["spikes"] == 1 and error(result.image, x) < 0.022
 
 
 def test_unsure_maps_withhold_the_error_map():

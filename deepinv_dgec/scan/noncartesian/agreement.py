@@ -5,29 +5,20 @@ from __future__ import annotations
 import math
 
 import torch
-from torch import Tensor
 
 from deepinv_dgec.physics.centre import RADIUS, Centre
 from deepinv_dgec.physics.coils import relative_energy
+from deepinv_dgec.physics.disagreement import DOUBTFUL, REMEDY, beyond_noise
 from deepinv_dgec.physics.nufft import Trajectory
 from deepinv_dgec.physics.readout_noise import residual_level
 from deepinv_dgec.scan.inputs import Slice
 from deepinv_dgec.scan.noncartesian.inputs import traced
 from deepinv_dgec.scan.noncartesian.spokes import are_half_spokes
-from deepinv_dgec.tensors import power
 
-#: The disagreement above which the error map is withheld, and that above which the scan is refused.
-_DOUBTFUL, _WRONG = 0.1, 0.4
-#: Nearer to the centre, shots agree whatever their direction.
-_NEAR = 1.0
-#: Fewest redundant samples that a disagreement is measured on: far from the centre, and near it, where each shot has one.
-_EVIDENCE = 12, 2.5
 #: No ring of k-space has this many times the power of the centre.
 _BRIGHTER = 5.0
 #: Half spokes may differ by this many times the noise level.
 _HALF_SPOKES = 4.0
-
-_REMEDY = "Check that it belongs to this scan, and that its shots and samples are in the order of the data's."
 
 
 def require_central_peak(scan: Slice) -> None:
@@ -40,47 +31,8 @@ def require_central_peak(scan: Slice) -> None:
     if levels.max() > _BRIGHTER * levels[0]:
         raise ValueError(
             f"The trajectory does not fit the data, whose signal peaks {RADIUS * (int(levels.argmax()) + 0.5):.0f} "
-            f"cycles per field of view from its centre. {_REMEDY}"
+            f"cycles per field of view from its centre. {REMEDY}"
         )
-
-
-def disagreement(centre: Centre, sigma: float) -> float:
-    """The share of the signal's power by which shots differ where they meet, beyond noise of level ``sigma``."""
-    far = centre.points.norm(dim=-1) > _NEAR
-    # The arms of a spiral may meet only in the very centre.
-    return max(
-        _difference(centre, part, least, sigma)
-        for part, least in zip((far, ~far), _EVIDENCE, strict=True)
-    )
-
-
-def _difference(centre: Centre, part: Tensor, least: float, sigma: float) -> float:
-    redundancy = centre.redundancy * part
-    if redundancy.sum() < least:
-        return 0.0
-    left = float((power(centre.residual).mean(0) * part).sum() / redundancy.sum())
-    whole = float((power(centre.samples).mean(0) * redundancy).sum() / redundancy.sum())
-    return _beyond_noise(left, whole, sigma)
-
-
-def _beyond_noise(left: float, whole: float, sigma: float) -> float:
-    # The margin keeps a slice of pure noise, whose level may be known only roughly, from counting.
-    return max(left - 3 * 2 * sigma**2, 0) / max(whole, 1e-300)
-
-
-def doubt_about(share: float) -> str | None:
-    """Why a scan with this :func:`disagreement` has no error map, if so. A still worse one is refused."""
-    finding = f"where the shots cross they differ by {min(share, 1):.0%} of the signal's power"
-    if share > _WRONG:
-        raise ValueError(
-            f"The trajectory does not fit the data: {finding}. {_REMEDY} If the contrast changes from shot to "
-            "shot, group the shots into frames."
-        )
-    return (
-        f"{finding}, as from motion or a wrong trajectory"
-        if share > _DOUBTFUL
-        else None
-    )
 
 
 def doubt_about_half_spokes(
@@ -97,8 +49,8 @@ def doubt_about_half_spokes(
 
 def doubt_about_misfit(misfit: float, signal: float, sigma: float) -> str | None:
     """Doubt a scan whose samples, of power ``signal``, no image and smooth maps fit better than to the level ``misfit``."""
-    share = _beyond_noise(2 * misfit**2, signal, sigma)
-    if share > _DOUBTFUL:
+    share = beyond_noise(2 * misfit**2, signal, sigma)
+    if share > DOUBTFUL:
         return (
             f"no image with smooth coil maps explains {min(share, 1):.0%} of the signal's power, as from motion, "
             "a wrong trajectory or anatomy outside the field of view"

@@ -10,6 +10,11 @@ import torch
 from torch import Tensor
 
 from deepinv_dgec.physics.centre import Centre
+from deepinv_dgec.physics.disagreement import (
+    disagreement,
+    doubt_about,
+    require_agreement,
+)
 from deepinv_dgec.physics.noise_estimation import NoiseBound, evenly_spaced
 from deepinv_dgec.physics.nufft import Trajectory
 from deepinv_dgec.physics.readout_noise import (
@@ -24,8 +29,6 @@ from deepinv_dgec.scan.maps import CoarseMaps
 from deepinv_dgec.scan.mixing import find_mixer, mean_snr
 from deepinv_dgec.scan.noise import noise_of
 from deepinv_dgec.scan.noncartesian.agreement import (
-    disagreement,
-    doubt_about,
     doubt_about_half_spokes,
     doubt_about_misfit,
     require_central_peak,
@@ -154,6 +157,7 @@ def calibrate_traced(frames: Sequence[Slice], sets: int | None = None) -> Calibr
     )
     centre = Centre.of((alone or scan).kspace, traced(alone or scan))
     share = disagreement(centre, noise_level(bound))
+    require_agreement(share)
     doubt = doubt_about(share) or doubt_about_half_spokes(
         centre, traced(scan), noise_level(bound), corrections.skipped
     )

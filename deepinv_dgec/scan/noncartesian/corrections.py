@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from deepinv_dgec.physics.centre import RADIUS, Centre
+from deepinv_dgec.physics.disagreement import disagreement
 from deepinv_dgec.physics.nufft import Trajectory
 from deepinv_dgec.scan.inputs import Slice
-from deepinv_dgec.scan.noncartesian.agreement import disagreement
 from deepinv_dgec.scan.noncartesian.field_of_view import needed_size
 from deepinv_dgec.scan.noncartesian.inputs import traced
 from deepinv_dgec.scan.noncartesian.spokes import effects, find_faults

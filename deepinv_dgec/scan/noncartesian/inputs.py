@@ -10,11 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from deepinv_dgec.io.noncartesian.points import are_readouts
 from deepinv_dgec.io.noncartesian.units import resolved_shape
 from deepinv_dgec.layout import MAX_SLICE, fit_maps
+from deepinv_dgec.physics.centre import RADIUS
 from deepinv_dgec.physics.nufft import Trajectory
 from deepinv_dgec.physics.problem import MAX_PIXELS
 from deepinv_dgec.scan.inputs import MIN_SIDE, Array, Scan, Slice, as_tensor
+from deepinv_dgec.scan.spikes import find_spikes
 from deepinv_dgec.wording import option
 
 #: The share of the way to the edge of k-space that a trajectory may reach. Others are in other units.
@@ -110,6 +113,14 @@ def _padding(points: Tensor) -> Tensor:
     return trailing & (before > 0.25 * radii.max())
 
 
+def _spikes(kspace: Tensor, points: Tensor, mask: Tensor) -> Tensor:
+    """The samples that tower over those around them, in their own shot and in the next ones."""
+    # Points in no order have no such neighbours, and the centre may be as sharp as a spike.
+    if not are_readouts(points.cpu().numpy()):
+        return torch.zeros_like(mask)
+    return find_spikes(kspace, mask) & (points.norm(dim=-1) > RADIUS)
+
+
 class TracedScan(Scan):
     """A :class:`Scan` whose k-space is ``[B,N,shots,samples]``."""
 
@@ -150,6 +161,10 @@ class TracedScan(Scan):
             & ~_padding(points)
             & (True if given is None else given)
         )
+        spikes = _spikes(kspace, points, mask)
+        mask = mask & ~spikes
         trajectory = Trajectory(points, mask, self.size)
         trajectory.require_centre()
-        return Slice(kspace * mask, mask, trajectory=trajectory)
+        return Slice(
+            kspace * mask, mask, spikes=int(spikes.sum()), trajectory=trajectory
+        )
