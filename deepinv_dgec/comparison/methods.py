@@ -121,7 +121,9 @@ def _settled_bart(problem: Problem, tuner: Tuner) -> Result:
         maps = _maps(problem, functools.partial(rivals.ecalib, sets=sets))
         return _pics(problem.kspace, maps, weight, iterations)
 
-    setting = f"ecalib -m {sets}" if len(problem.kspace) > 1 else ""
+    setting = (
+        f"ecalib -m {sets}" if problem.maps is None and len(problem.kspace) > 1 else ""
+    )
     return tuner.converged(
         problem, f"bart {sets}", run, replace(short, setting=setting)
     )
@@ -129,6 +131,8 @@ def _settled_bart(problem: Problem, tuner: Tuner) -> Result:
 
 def bart_best(problem: Problem, tuner: Tuner) -> Result:
     """The better of :func:`bart` and :func:`bart_prepared`, each run until it settles."""
+    if problem.maps is not None:  # With the true maps there is nothing to prepare.
+        return _settled_bart(problem, tuner)
     short = replace(bart_prepared(problem, tuner), setting="prepared")
     run = functools.partial(_prepared_pics, problem)
     results = [tuner.converged(problem, "bart prepared", run, short)]

@@ -111,10 +111,11 @@ class Tuner:
     def __call__(
         self, problem: Problem, method: str, run: Callable[[float], Tensor]
     ) -> Result:
-        @functools.cache
-        def result(weight: float) -> Result:
-            return measure(problem, lambda: run(weight))
+        return self._best(problem, method, _results(problem, run))
 
+    def _best(
+        self, problem: Problem, method: str, result: Callable[[float], Result]
+    ) -> Result:
         key = _key(problem, method)
         known = self.cache.load(key)
         # A new problem starts from the best weight of the one before.
@@ -149,14 +150,20 @@ class Tuner:
         for iterations in ITERATIONS[1:]:
             # Longer runs do best with smaller weights.
             start = max(WEIGHTS.index(best.weight or 0) - 1, 0)
-            trial = measure(problem, functools.partial(run, WEIGHTS[start], iterations))
-            if not trial.psnr > best.psnr + SETTLED:
+            result = _results(problem, functools.partial(run, iterations=iterations))
+            if not result(WEIGHTS[start]).psnr > best.psnr + SETTLED:
                 break
             self.latest[name := f"{method} {iterations}"] = start
-            longer = functools.partial(run, iterations=iterations)
-            best, length = self(problem, name, longer), iterations
+            best, length = self._best(problem, name, result), iterations
         setting = ", ".join(filter(None, [short.setting, f"{length} iterations"]))
         return replace(best, setting=setting)
+
+
+def _results(
+    problem: Problem, run: Callable[[float], Tensor]
+) -> Callable[[float], Result]:
+    """The result for each weight, which is run only once."""
+    return functools.cache(lambda weight: measure(problem, lambda: run(weight)))
 
 
 def _key(problem: Problem, method: str) -> str:
