@@ -16,7 +16,7 @@ from deepinv_dgec.io.images import list_images
 from deepinv_dgec.io.targets import MIN_SIDE
 from deepinv_dgec.training.checkpoint import digest
 from deepinv_dgec.training.files import File, Kind
-from deepinv_dgec.training.raw import FullFrame, Measured
+from deepinv_dgec.training.raw import FullFrame
 
 VALIDATION_SHARE = 0.05
 #: The bytes of data that a stream holds in each process. As many again are kept from the first reading.
@@ -52,7 +52,7 @@ class Stream:
         return digest(file.digest for file in self.files)
 
     def draw(self, rng: np.random.Generator) -> Any:
-        """An image, a :class:`FullFrame` or a :class:`Measured` frame. All are about equally likely."""
+        """An image, a :class:`FullFrame` or a frame as it was measured. All are about equally likely."""
         while self._counts.any():
             full = self._bytes > MEMORY
             if full and rng.random() > RENEWAL:
@@ -74,7 +74,7 @@ class Stream:
         items: Sequence[Any] = ()
         try:
             items = file.load(part)
-            if self.targets and isinstance(items[0], Measured):
+            if self.targets and file.kind is not Kind.IMAGES:
                 items = [full for frame in items if (full := FullFrame.of(frame))]
         except ValueError as error:
             items = ()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,12 +56,17 @@ class File:
         else:
             readers = cls._of_scan, cls._of_images
         try:
-            return readers[0](path, layout)
+            file = readers[0](path, layout)
         except ValueError as refusal:
             try:
                 return readers[1](path, layout)
             except ValueError:
                 raise refusal from None
+        if file.kind is Kind.UNDERSAMPLED:
+            # A reconstruction that is stored beside the samples gives targets, unless it is zero-filled.
+            with suppress(ValueError):
+                return cls._of_images(path, layout)
+        return file
 
     @classmethod
     def _of_images(cls, path: Path, layout: Mapping[str, Any]) -> File:

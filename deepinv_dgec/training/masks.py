@@ -94,8 +94,8 @@ def draw_mask(shape: tuple[int, int], n_coils: int, rng: np.random.Generator) ->
     # Wide gaps are rare in random masks, but they make the largest errors.
     if rng.random() < 0.08:
         first = int(width * log_uniform(rng, 0.06, 0.3))
-        offsets = first + torch.arange(int(rng.integers(4, 15)))
-        mask[:, width // 2 + offsets] = mask[:, width // 2 - offsets] = 0
+        beyond = (torch.arange(width) - width // 2).abs() - first
+        mask[:, (beyond >= 0) & (beyond < int(rng.integers(4, 15)))] = 0
     return mask
 
 

@@ -12,6 +12,7 @@ from deepinv_dgec.tensors import fft2c, to_complex
 from deepinv_dgec.training import dataset, scans
 from deepinv_dgec.training.dataset import load_split
 from deepinv_dgec.training.gaussian import gaussian_examples
+from deepinv_dgec.training.masks import draw_masks
 from deepinv_dgec.training.raw import FullFrame, RawDraft
 from deepinv_dgec.training.rollouts import Pool, roll_out
 from deepinv_dgec.training.scans import Draft
@@ -111,6 +112,25 @@ def test_windows_of_a_full_scan_keep_its_coils_and_noise(tmp_path, make_kspace, 
     torch.testing.assert_close(
         misfit_over_sigma(batch), torch.ones(6), rtol=0.15, atol=0
     )
+
+
+@pytest.mark.parametrize("zero_filled", [False, True])
+def test_a_stored_reconstruction_is_a_target_unless_it_is_aliased(
+    tmp_path, make_kspace, zero_filled
+):
+    full = make_kspace(4, 48, 48)
+    kept = full * ((np.arange(48) % 2 == 0) | (abs(np.arange(48) - 24) < 8))
+    for name in "ab":
+        write_fastmri(tmp_path / f"{name}.h5", kept if zero_filled else full)
+        with h5py.File(tmp_path / f"{name}.h5", "r+") as file:
+            file["kspace"][0] = kept
+    assert load_split(tmp_path)[0].targets != zero_filled
+
+
+@pytest.mark.parametrize("size", [32, 48])
+def test_masks_fit_the_smallest_scans(dice, size):
+    masks = draw_masks(300, size, 4, dice)
+    assert masks.any((1, 2, 3)).all() and 0.2 < masks.mean() < 0.8
 
 
 def test_a_zero_filled_image_is_not_taken_for_a_scan(folder, make_kspace):
