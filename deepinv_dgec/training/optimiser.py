@@ -27,6 +27,30 @@ class MixedCorrCorr(CorrCorr):
             return super().forward(x, *args, **kwargs)
 
 
+class Muon(torch.optim.Muon):
+    """torch's Muon always works in bfloat16, which takes as long as a whole batch on a processor without it."""
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        """Step along the momentum, with its singular values brought near one."""
+        [group] = self.param_groups
+        (a, b, c), momentum = group["ns_coefficients"], group["momentum"]
+        for matrix in group["params"]:
+            mean = self.state[matrix].setdefault(
+                "momentum_buffer", torch.zeros_like(matrix)
+            )
+            update = matrix.grad.lerp(mean.lerp_(matrix.grad, 1 - momentum), momentum)
+            update /= update.norm().clamp_min(group["eps"])
+            with mixed_precision(matrix.device):
+                for _ in range(group["ns_steps"]):
+                    gram = update @ update.T
+                    factor = gram.addmm(gram, gram, beta=b, alpha=c)
+                    update = update.addmm(factor, update, beta=a)
+            matrix.mul_(1 - group["lr"] * group["weight_decay"])
+            # This gives the step the size of AdamW's, so that both share one rate.
+            matrix.sub_(update, alpha=0.2 * max(matrix.shape) ** 0.5 * group["lr"])
+
+
 class Optimiser:
     """
     Muon for the hidden convolutions and AdamW for all other weights.
@@ -51,12 +75,7 @@ class Optimiser:
             )
         ]
         if muon:
-            self.parts.insert(
-                0,
-                torch.optim.Muon(
-                    self.matrices, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"
-                ),
-            )
+            self.parts.insert(0, Muon(self.matrices, weight_decay=0.05))
         self.schedules: list[LambdaLR] = []
 
     def schedule(self, first: int, steps: int) -> None:

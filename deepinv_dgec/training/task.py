@@ -65,7 +65,7 @@ class DefaultTask:
         capacity = min(POOL_BATCHES * count, POOL_BYTES[self.kind] // (24 * patch**2))
         self.pool = Pool(capacity, patch, device)
         # The first batches are to come from many scans too.
-        self._owed = min(capacity, steps * count // 8) // 4 * REUSE
+        self._owed = min(capacity, steps * count // 2) // 4 * REUSE
         self._feed: Iterator[tuple[Draft | RawDraft, Tensor]] | None = None
 
     def batch(self, step: int, rng: np.random.Generator, average: nn.Module) -> Tensor:

@@ -10,7 +10,7 @@ from deepinv_dgec.models import save_weights
 from deepinv_dgec.training import PosterDenoiser, loop, train
 from deepinv_dgec.training.checkpoint import Checkpoint
 from deepinv_dgec.training.dataset import load_split
-from deepinv_dgec.training.optimiser import Optimiser
+from deepinv_dgec.training.optimiser import Muon, Optimiser
 from deepinv_dgec.training.task import DefaultTask
 
 SMALL = {"batch_size": 2, "patch_size": 48}
@@ -168,3 +168,19 @@ def test_command_trains_on_raw_arrays(tmp_path, make_kspace, capsys):
     assert main(["train", str(tmp_path), str(output), *options]) == 0
     assert "fully sampled raw scans, as targets" in capsys.readouterr().out
     assert CorrCorr(pretrained=output).backbone.config["widths"][0] == 96
+
+
+def test_muon_follows_that_of_torch():
+    generator = torch.Generator().manual_seed(0)
+    start, *gradients = torch.randn(4, 8, 24, generator=generator)
+    ours, theirs = start.clone(), start.clone()
+    optimisers = (
+        Muon([ours], lr=0.1),
+        torch.optim.Muon([theirs], lr=0.1, adjust_lr_fn="match_rms_adamw"),
+    )
+    for gradient in gradients:
+        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    assert (ours - theirs).norm() < 0.05 * (theirs - start).norm()
+    torch.testing.assert_close(*(o.state_dict()["state"] for o in optimisers))
