@@ -36,6 +36,12 @@ They keep their DnCNNs in --cache, by default build/poster, and first train thos
   defaults         every system at its defaults, beside zero filling
   tracking         predicted against true subband deviations, and the figures
 
+suites whose --data holds the folders "kspace", "series" and "images/train":
+  people           the PSNR of some weights on the held-out scans of people
+  fine-tuning      what training on raw scans of the body gains on other such scans
+  adaptation       what a scan gains from training on its own samples
+  training-speed   patches per CPU second
+
 other suites:
   noncartesian-real
                    --data holds .npz files with "kspace", "trajectory" and "shape"
@@ -66,6 +72,7 @@ from benchmarks import (
     series_maps,
     speed,
     sweep,
+    training,
     volumes,
 )
 from benchmarks.poster import denoising, recovery, tracking
@@ -102,6 +109,10 @@ SUITES = dict.fromkeys(quality.SUITES, quality.quality) | _by_name(
     series.series_fidelity,
     series_maps.series_maps,
     volumes.volumes,
+    training.people,
+    training.fine_tuning,
+    training.adaptation,
+    training.training_speed,
 )
 POSTER = _by_name(
     denoising.denoising, recovery.recovery, recovery.defaults, tracking.tracking
@@ -143,7 +154,11 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NAME",
         help="instead of the suite's own: %(choices)s",
     )
-    add("--weights", default="default", help="the denoiser's; also for the sweep")
+    add(
+        "--weights",
+        default="default",
+        help="the denoiser's; also for the sweep and training",
+    )
     add(
         "--fresh-noise",
         type=float,
@@ -156,6 +171,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0)
     add("--count", type=int, default=300, metavar="N", help="number of scans")
     add("--true-maps", action="store_true", help="give the coil maps")
+
+    add = parser.add_argument_group("fine-tuning").add_argument
+    add("--tuning-steps", type=int, default=1000, metavar="N")
+    add("--undersample", type=float, metavar="R", help="train on scans at this rate")
 
     add = parser.add_argument_group(", ".join(POSTER)).add_argument
     add(

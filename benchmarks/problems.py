@@ -161,26 +161,26 @@ def load_scan(path: Path) -> Tensor:
 
 
 def real(folder: Path, fresh_noise: float = 0.0) -> Iterator[Problem]:
-    """Three masks on each scan. ``fresh_noise`` times its own noise is added to the input only."""
+    """:func:`masked` on each scan of a folder."""
     for path in npz_files(folder):
-        full = load_scan(path)
-        acquired = find_mask(full)
-        values, vectors = torch.linalg.eigh(
-            estimate_noise_covariance(full[None], acquired[None])[0]
-        )
-        noise = mix_coils(vectors * values.clamp(min=0).sqrt(), _noise(full.shape, 0))
-        region = tuple(slice(*span) for span in acquired_range(acquired))
-        coils = "multi-coil" if len(full) > 1 else "single-coil"
-        group = f"{coils}, {'tuning' if path.stem in TUNING_SCANS else 'held out'}"
-        for kind, acceleration in ("points", 6), ("lines", 4), ("equispaced", 3):
-            mask = torch.zeros_like(acquired)
-            mask[region] = _mask(
-                kind, acceleration, mask[region].shape, seed=0, centre=24
-            )
-            kspace = (full + fresh_noise * noise) * mask
-            yield against_full_scan(
-                group, path.stem, f"{kind} {acceleration}x", kspace, full
-            )
+        yield from masked(path.stem, load_scan(path), fresh_noise)
+
+
+def masked(name: str, full: Tensor, fresh_noise: float = 0.0) -> Iterator[Problem]:
+    """Three masks on a full scan. ``fresh_noise`` times its own noise is added to the input only."""
+    acquired = find_mask(full)
+    values, vectors = torch.linalg.eigh(
+        estimate_noise_covariance(full[None], acquired[None])[0]
+    )
+    noise = mix_coils(vectors * values.clamp(min=0).sqrt(), _noise(full.shape, 0))
+    region = tuple(slice(*span) for span in acquired_range(acquired))
+    coils = "multi-coil" if len(full) > 1 else "single-coil"
+    group = f"{coils}, {'tuning' if name in TUNING_SCANS else 'held out'}"
+    for kind, acceleration in ("points", 6), ("lines", 4), ("equispaced", 3):
+        mask = torch.zeros_like(acquired)
+        mask[region] = _mask(kind, acceleration, mask[region].shape, seed=0, centre=24)
+        kspace = (full + fresh_noise * noise) * mask
+        yield against_full_scan(group, name, f"{kind} {acceleration}x", kspace, full)
 
 
 def noisy(folder: Path) -> Iterator[Problem]:

@@ -1,42 +1,48 @@
-"""Measure training, and the weights that it gives: ``python -m benchmarks.training --help``.
+"""The speed of training, and what weights gain on real scans of people.
 
-``--data`` is a folder with ``kspace``, ``series`` and ``images/train``.
+``--data`` holds the folders ``kspace``, ``series`` and ``images/train``.
 """
 
 from __future__ import annotations
 
 import time
+from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import numpy as np
 import torch
-import typer
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks import problems
 from deepinv_dgec import DGEC, CorrCorr, reconstruct
+from deepinv_dgec.comparison.problem import Problem
+from deepinv_dgec.comparison.table import Row, lead
+from deepinv_dgec.io import open_scan
 from deepinv_dgec.scan import undersample
 from deepinv_dgec.tensors import fft2c
 from deepinv_dgec.training import train
+from deepinv_dgec.training.loop import optimise
+from deepinv_dgec.training.optimiser import Optimiser
+from deepinv_dgec.training.raw import measured_frames
+from deepinv_dgec.training.splitting import SplittingTask
 
-app = typer.Typer(add_completion=False)
-
-#: The series of the body, and the frame of each that is scored.
-SERIES = {
-    "multiecho_liver_1ch": 5,
+#: The series of the body that no setting was chosen on, and the frame of each that is scored.
+FRAMES = {
     "cine_aorta_flow_1ch": 5,
     "ir_kidney": 9,
     "multiecho_abdomen_philips_4ch": 0,
     "megre_kidney_siemens": 3,
 }
-#: Fine-tuning validates on the first, never sees the second, and trains on the others.
-VALIDATED, SCORED = (
-    "ir_kidney",
-    ("multiecho_abdomen_philips_4ch", "megre_kidney_siemens"),
-)
+#: What fine-tuning trains on, validates on, and never sees.
+TRAINED = "multiecho_liver_1ch", "cine_aorta_flow_1ch", "ir_kidney"
+VALIDATED, SCORED = "megre_kidney_siemens", "multiecho_abdomen_philips_4ch"
+#: The steps and the learning rate of adapting to one scan.
+ADAPTATION = 20, 2e-4
 
 
 def _series(data: Path, name: str) -> Tensor:
@@ -48,74 +54,104 @@ def _series(data: Path, name: str) -> Tensor:
     return kspace.mT.contiguous() if "philips" in name else kspace
 
 
-def _scores(data: Path, names: list[str], weights: str) -> Iterator[tuple[str, float]]:
-    """The mean PSNR over three masks, as for the real scans of the main benchmarks."""
-    model = DGEC(CorrCorr(pretrained=weights))
-    for name in names:
-        with TemporaryDirectory() as folder:
-            if name in SERIES:
-                full = _series(data, name)[SERIES[name]]
-            else:
-                full = problems.load_scan(data / "kspace" / f"{name}.npz")
-            np.savez(Path(folder, "scan.npz"), kspace=full.numpy())
-            psnrs = [
-                problem.score(
-                    reconstruct(problem.kspace, model=model, refill=True).image
-                )["psnr"]
-                for problem in problems.real(Path(folder))
-            ]
-        yield name, float(np.mean(psnrs))
+def _held_out(data: Path) -> list[str]:
+    names = (path.stem for path in problems.npz_files(data / "kspace"))
+    people = [n for n in names if n not in problems.TUNING_SCANS and "phantom" not in n]
+    return [*people, *FRAMES]
 
 
-@app.command()
-def people(data: Path = typer.Option(), weights: str = "default") -> None:  # noqa: B008
-    """Score weights on the scans of people that no setting was chosen on."""
-    scans = (path.stem for path in problems.npz_files(data / "kspace"))
-    names = [n for n in scans if n not in problems.TUNING_SCANS and "phantom" not in n]
-    scores = dict(_scores(data, [*names, *list(SERIES)[1:]], weights))
-    for name, psnr in (*scores.items(), ("all", np.mean(list(scores.values())))):
-        print(f"{name:32} {psnr:.2f} dB")
+def _problems(data: Path, name: str) -> Iterator[Problem]:
+    if name in FRAMES:
+        return problems.masked(name, _series(data, name)[FRAMES[name]])
+    return problems.masked(name, problems.load_scan(data / "kspace" / f"{name}.npz"))
 
 
-@app.command()
-def tuning(
-    output: Path,
-    data: Path = typer.Option(),  # noqa: B008
-    steps: int = 1000,
-    acceleration: float = 1,
-    learning_rate: float | None = None,
-) -> None:
-    """Fine-tune on raw scans of the body, whole or undersampled, and score two other scans."""
-    start = time.process_time()
+def _psnr(problem: Problem, denoiser: CorrCorr) -> float:
+    result = reconstruct(problem.kspace, model=DGEC(denoiser), refill=True)
+    return problem.score(result.image)["psnr"]
+
+
+def people(args: Namespace) -> list[Row]:
+    """The mean PSNR over three masks of each held-out scan of a person."""
+    denoiser = CorrCorr(pretrained=args.weights)
+    psnrs = {
+        name: fmean(_psnr(p, denoiser) for p in _problems(args.data, name))
+        for name in _held_out(args.data)
+    }
+    psnrs["all"] = fmean(psnrs.values())
+    return [{"scan": name, "PSNR": f"{psnr:.2f}"} for name, psnr in psnrs.items()]
+
+
+def fine_tuning(args: Namespace) -> list[Row]:
+    """What fine-tuning on raw scans of the body, whole or undersampled, gains on another scan and on the validation scan."""
     with TemporaryDirectory() as folder:
-        for name in set(SERIES) - set(SCORED):
-            frames = list(_series(data, name))
-            if acceleration > 1:
+        for name in (*TRAINED, VALIDATED):
+            frames = list(_series(args.data, name))
+            if args.undersample:
                 frames = [
-                    undersample(k, acceleration, seed=i) for i, k in enumerate(frames)
+                    undersample(k, args.undersample, seed=i)
+                    for i, k in enumerate(frames)
                 ]
             np.save(Path(folder, f"{name}.npy"), torch.stack(frames).numpy())
+        start, output = time.process_time(), Path(folder, "tuned.safetensors")
         train(
             folder,
             output,
-            init="default",
-            steps=steps,
-            learning_rate=learning_rate,
+            init=args.weights,
+            steps=args.tuning_steps,
             hold_out=[f"{VALIDATED}*"],
             axes="scxy",
             domain="kspace",
         )
-    print(f"{(time.process_time() - start) / 60:.1f} CPU minutes")
-    before, after = (
-        dict(_scores(data, list(SCORED), w)) for w in ("default", str(output))
-    )
-    for name in SCORED:
-        print(f"{name:32} {before[name]:.2f} dB, {after[name] - before[name]:+.2f} dB")
+        minutes = (time.process_time() - start) / 60
+        before, after = (CorrCorr(pretrained=w) for w in (args.weights, output))
+    return [
+        {
+            "scan": name,
+            "dB gained": lead(
+                [_psnr(p, after) - _psnr(p, before) for p in _problems(args.data, name)]
+            ),
+            "CPU minutes": f"{minutes:.1f}",
+        }
+        for name in (SCORED, VALIDATED)
+    ]
 
 
-@app.command()
-def speed(data: Path = typer.Option(), batch_size: int = 16) -> None:  # noqa: B008
-    """Patches per CPU second over 100 steps of fine-tuning, with their simulated scans."""
+def _adapted(kspace: Tensor, weights: str) -> nn.Module:
+    """The network after a few steps on held-out samples of one scan."""
+    with TemporaryDirectory() as folder:
+        np.save(path := Path(folder, "scan.npy"), kspace.numpy())
+        with open_scan(path, axes="cxy", domain="kspace") as scan:
+            [frame] = measured_frames(scan, 0)
+    stream = SimpleNamespace(draw=lambda _: frame)
+    task = SplittingTask(stream, stream, torch.device("cpu"))  # type: ignore[arg-type]
+    steps, rate = ADAPTATION
+    optimiser = Optimiser(CorrCorr(pretrained=weights).backbone, rate)
+    return optimise(task, optimiser, steps).network
+
+
+def adaptation(args: Namespace) -> list[Row]:
+    """What each held-out scan with a line mask gains from training on its own samples."""
+    rows, denoiser = [], CorrCorr(pretrained=args.weights)
+    for name in _held_out(args.data):
+        [problem] = (p for p in _problems(args.data, name) if "lines" in p.sampling)
+        start = time.process_time()
+        before = _psnr(problem, denoiser)
+        middle = time.process_time()
+        after = _psnr(problem, CorrCorr(_adapted(problem.kspace, args.weights)))
+        rows.append(
+            {
+                "scan": name,
+                "dB gained": f"{after - before:+.2f}",
+                "CPU seconds": f"{middle - start:.1f}",
+                "adapted": f"{time.process_time() - middle:.1f}",
+            }
+        )
+    return rows
+
+
+def training_speed(args: Namespace) -> str:
+    """Patches per CPU second while fine-tuning on images, with the simulation of their scans."""
     times: list[float] = []
 
     def note(optimiser: torch.optim.Optimizer, *_: object) -> None:
@@ -123,18 +159,11 @@ def speed(data: Path = typer.Option(), batch_size: int = 16) -> None:  # noqa: B
             times.append(time.process_time())
 
     with TemporaryDirectory() as folder, register_optimizer_step_post_hook(note):
-        output = Path(folder, "weights.safetensors")
         train(
-            data / "images" / "train",
-            output,
-            init="default",
-            steps=100,
-            batch_size=batch_size,
+            args.data / "images" / "train",
+            Path(folder, "weights.safetensors"),
+            init=args.weights,
+            steps=60,
+            batch_size=16,
         )
-    print(
-        f"{batch_size * (len(times) - 1) / (times[-1] - times[0]):.1f} patches per second"
-    )
-
-
-if __name__ == "__main__":
-    app()
+    return f"{16 * (len(times) - 1) / (times[-1] - times[0]):.1f} patches per second"
