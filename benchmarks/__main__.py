@@ -12,6 +12,8 @@ suites whose --data holds .npz files of magnitude images, under the key "slices"
   ablation         each damping rule switched off
   simulated-error  the predicted error against the true one
   noncartesian     radial and spiral scans
+  noncartesian-error
+                   their predicted error against the true one
 
 suites whose --data holds .npz files of fully sampled k-space, under the key "kspace":
   real             PSNR, SSIM and seconds from k-space alone
@@ -102,6 +104,7 @@ SUITES = dict.fromkeys(quality.SUITES, quality.quality) | _by_name(
     preparation.preparation,
     fastmri.fastmri,
     noncartesian.noncartesian,
+    noncartesian.noncartesian_error,
     noncartesian.noncartesian_real,
     noncartesian.noncartesian_resampled,
     series.series,
@@ -157,7 +160,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--weights",
         default="default",
-        help="the denoiser's; also for the sweep and training",
+        help="the denoiser's; also for the sweep, training and non-Cartesian scans",
     )
     add(
         "--fresh-noise",

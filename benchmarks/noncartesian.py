@@ -2,86 +2,88 @@
 
 from __future__ import annotations
 
-import functools
+import math
 import re
 import sys
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from statistics import fmean, geometric_mean
+from typing import TypeVar
 
 from benchmarks import noncartesian_scans as scans
 from benchmarks.noncartesian_rival import tuned_bart
 from benchmarks.sweep import true_error
 from benchmarks.table import save_panel
-from deepinv_dgec import DGEC, reconstruct
+from deepinv_dgec import DGEC, CorrCorr, reconstruct
 from deepinv_dgec.comparison.table import Row
 from deepinv_dgec.comparison.tuning import Tuner, measure
+from deepinv_dgec.scan import Reconstruction
+
+T = TypeVar("T")
+
+
+def _reconstruct(
+    problem: scans.TracedProblem, model: DGEC, refill: bool = False
+) -> Reconstruction:
+    points, size = problem.trajectory.points, problem.trajectory.size
+    return reconstruct(
+        problem.kspace, trajectory=points, shape=size, model=model, refill=refill
+    )
+
+
+def _grouped(
+    problems: Iterable[scans.TracedProblem],
+    run: Callable[[scans.TracedProblem], T],
+    only: str,
+) -> dict[str, list[T]]:
+    groups = defaultdict(list)
+    for problem in problems:
+        if re.search(only, f"{problem.group} {problem.name}"):
+            groups[problem.group].append(found := run(problem))
+            print(problem.group, problem.name, found, sep=" | ", file=sys.stderr)
+    everything = [found for group in groups.values() for found in group]
+    return groups | {"all": everything} if groups else {}
 
 
 def _compare(
     problem: scans.TracedProblem, model: DGEC, tuner: Tuner, args: Namespace
 ) -> dict[str, float]:
-    points, size = problem.trajectory.points, problem.trajectory.size
-    run = functools.cache(
-        lambda: reconstruct(problem.kspace, trajectory=points, shape=size, model=model)
-    )
-    ours = measure(problem, lambda: run().image)
+    ours = measure(problem, lambda: _reconstruct(problem, model).image)
     theirs, map_seconds = tuned_bart(problem, tuner)
-    squared = (ours.image.abs() - problem.reference).square()
-    if problem.truth is not None:
-        squared = true_error(
-            ours.image, problem.truth, free_phase=len(problem.kspace) > 1
-        )
-    predicted = (
-        run().error[problem.inside].square().mean() / squared[problem.inside].mean()
-    )
     if args.panels:
         save_panel(args.panels, problem, {"dgec": ours, "bart": theirs})
     found = {
         "psnr": ours.psnr,
-        "gain": ours.psnr - theirs.psnr,
+        "dB over BART": ours.psnr - theirs.psnr,
         "time": ours.seconds / (theirs.seconds + map_seconds),
-        "time_of_pics": ours.seconds / theirs.seconds,
-        "error_map": float(10 * predicted.log10()),
+        "time of pics": ours.seconds / theirs.seconds,
     }
-    figures = (f"{name} {value:.2f}" for name, value in found.items())
-    print(
-        problem.group,
-        problem.name,
-        theirs.setting,
-        theirs.weight,
-        *figures,
-        sep=" | ",
-        file=sys.stderr,
-    )
+    if problem.shares_noise:
+        refilled = problem.score(_reconstruct(problem, model, refill=True).image)
+        found["with refill"] = refilled["psnr"] - theirs.psnr
     return found
 
 
 def _row(group: str, runs: list[dict[str, float]]) -> Row:
-    gains, errors = ([run[key] for run in runs] for key in ("gain", "error_map"))
-    shown = [error for error in errors if error == error]
-    return {
-        "problem": group,
-        "D-GEC": f"{fmean(run['psnr'] for run in runs):.2f}",
-        "dB over BART": f"{fmean(gains):+.2f}"
-        + f" (worst {min(gains):+.2f})" * (len(runs) > 1),
-        "time": f"{geometric_mean(run['time'] for run in runs):.2f}x",
-        "slowest": f"{max(run['time'] for run in runs):.2f}x",
-        "over pics alone": f"{geometric_mean(run['time_of_pics'] for run in runs):.2f}x",
-        "error map": f"{min(shown):+.1f} to {max(shown):+.1f}" if shown else "withheld",
-        "within 2 dB": f"{sum(abs(error) <= 2 for error in shown)} of {len(runs)}",
+    values = {key: [run[key] for run in runs] for key in runs[0]}
+    row: Row = {"problem": group, "D-GEC": f"{fmean(values['psnr']):.2f}"}
+    for key in "dB over BART", "with refill":
+        if gains := values.get(key):
+            worst = f" (worst {min(gains):+.2f})" * (len(gains) > 1)
+            row[key] = f"{fmean(gains):+.2f}{worst}"
+    return row | {
+        "time": f"{geometric_mean(values['time']):.2f}x",
+        "slowest": f"{max(values['time']):.2f}x",
+        "over pics alone": f"{geometric_mean(values['time of pics']):.2f}x",
     }
 
 
 def _table(problems: Iterable[scans.TracedProblem], args: Namespace) -> list[Row]:
-    model, tuner, groups = DGEC(), Tuner(args.cache), defaultdict(list)
-    for problem in problems:
-        if re.search(args.only, f"{problem.group} {problem.name}"):
-            groups[problem.group].append(_compare(problem, model, tuner, args))
-    if groups:
-        groups["all"] = [run for runs in groups.values() for run in runs]
-    return [_row(group, runs) for group, runs in groups.items()]
+    model = DGEC(CorrCorr(pretrained=args.weights))
+    run = partial(_compare, model=model, tuner=Tuner(args.cache), args=args)
+    return [_row(*group) for group in _grouped(problems, run, args.only).items()]
 
 
 def noncartesian(args: Namespace) -> list[Row]:
@@ -97,3 +99,26 @@ def noncartesian_real(args: Namespace) -> list[Row]:
 def noncartesian_resampled(args: Namespace) -> list[Row]:
     """Real Cartesian scans, resampled along spokes and spirals."""
     return _table(scans.resampled(args.data), args)
+
+
+def noncartesian_error(args: Namespace) -> list[Row]:
+    """The predicted squared error of the simulated scans over their true one."""
+    model = DGEC(CorrCorr(pretrained=args.weights))
+
+    def miss(problem: scans.TracedProblem) -> float:
+        result, several = _reconstruct(problem, model), len(problem.kspace) > 1
+        true = true_error(result.image, problem.truth, free_phase=several)
+        return float(10 * (result.error.square().mean() / true.mean()).log10())
+
+    rows: list[Row] = []
+    problems = scans.simulated(args.data, args.every)
+    for group, misses in _grouped(problems, miss, args.only).items():
+        shown = [m for m in misses if not math.isnan(m)] or [math.nan]
+        rows.append(
+            {
+                "problem": group,
+                "within 2 dB": f"{sum(abs(m) <= 2 for m in misses)} of {len(misses)}",
+                "range of the miss": f"{min(shown):+.1f} to {max(shown):+.1f} dB",
+            }
+        )
+    return rows
