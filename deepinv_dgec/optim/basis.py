@@ -16,7 +16,7 @@ from deepinv_dgec.physics.problem import Problem
 from deepinv_dgec.physics.temporal import Basis
 from deepinv_dgec.tensors import box_mean, choose, power
 
-#: The iterations, counted from 0, before which the first basis is learnt anew. None of them reuses its twin.
+#: The iterations, counted from 0, before which the first basis is learnt anew.
 RELEARN = (1, 3, 6, 9)
 #: The side of a block of coefficients.
 BLOCK = 4

@@ -78,7 +78,8 @@ class State:
 def initial_state(problem: Problem, init: Tensor | None = None) -> State:
     """The state before the first iteration. ``init`` is a first guess of the image."""
     message, image = initial_message(problem, init), problem.equations.adjoint
-    energy = inner(image, image)
+    energy, draw = inner(image, image), problem.equations.noise
+    noise = problem.noise.variance * inner(draw, draw)
     effort = solver_effort(problem)
     least, most = torch.stack(effort.aminmax()).tolist()
     return State(
@@ -88,7 +89,7 @@ def initial_state(problem: Problem, init: Tensor | None = None) -> State:
         previous_mean=message.mean,
         noise=problem.noise,
         equations=problem.equations,
-        safeguard=Safeguard.start(message, image),
+        safeguard=Safeguard.start(message, image, noise),
         restarts=torch.zeros_like(energy, dtype=torch.long),
         brakes=torch.zeros_like(energy, dtype=torch.long),
         latest=image,
@@ -121,8 +122,8 @@ def step(
     iteration, equations = state.iteration, current_equations(state, problem)
     steps, limits = _cg_steps(state, params)
     one_coil, series = equations.normal.diagonal, problem.basis is not None
-    # A series with one coil needs the full Onsager gain, and is unstable with a stale one.
-    reuse = _reuses_twin(iteration) and not (series and one_coil)
+    # The components of a series go on changing their variances, and oscillate with a stale twin.
+    reuse = _reuses_twin(iteration) and not series
     linear = partial(
         solve_linear,
         problem=problem,

@@ -14,7 +14,8 @@ from deepinv_dgec.tensors import choose, inner
 GROWTH = 6.0
 #: A gap below this share of the predicted error is harmless, even if it grows.
 HARMLESS = 0.2
-#: A gap that stays above this share of the image's energy counts as divergence, even if it does not grow.
+#: A gap that stays above this share of the image's energy, and above its least predicted error, counts as
+#: divergence, even if it does not grow.
 LARGE = 0.05
 
 
@@ -35,19 +36,22 @@ class Safeguard:
     message: Message
     #: The linear stage's image from it, which fits the data whatever the denoiser has done.
     image: Tensor
-    #: ``[B]``: the energy of zero filling, and the gap and the predicted error of the best iterate.
+    #: ``[B]``: the energy of zero filling, and the gap that its noise or rounding can leave.
     energy: Tensor
+    floor: Tensor
+    #: ``[B]``: the gap and the predicted error of the best iterate.
     least_gap: Tensor
     least_error: Tensor
     #: ``[B]``: the least gap since the noise model last changed.
     reference: Tensor
 
     @classmethod
-    def start(cls, message: Message, zero_filled: Tensor) -> Safeguard:
-        """The safeguard of a run that has only its first message."""
+    def start(cls, message: Message, zero_filled: Tensor, noise: Tensor) -> Safeguard:
+        """The safeguard of a run that has only its first message. ``noise`` is the energy of zero filling's noise."""
         energy = inner(zero_filled, zero_filled).detach()
+        floor = noise.detach().clamp(1e-5 * energy, energy)
         unknown = torch.full_like(energy, torch.inf)
-        return cls(message, zero_filled, energy, unknown, unknown, unknown)
+        return cls(message, zero_filled, energy, floor, unknown, unknown, unknown)
 
     def reset(self, which: Tensor) -> Safeguard:
         """Let the gap jump once for the images in ``which``, whose problem has changed."""
@@ -70,9 +74,12 @@ class Safeguard:
         :param torch.Tensor gap: ``[B]``.
         :param torch.Tensor error: ``[B]``, the total predicted squared error.
         """
-        # Rounding alone leaves tiny gaps, and only the first rounds may leave large ones.
-        ceiling = max(LARGE, 2 * 0.5**iteration) * self.energy
-        limit = (GROWTH * self.reference).clamp(1e-5 * self.energy, ceiling)
+        # The stages may disagree about what the data leave open, which in a sparse or noisy scan is much of the image.
+        uncertain = self.least_error.nan_to_num(posinf=0).clamp(self.floor, self.energy)
+        large = uncertain.maximum(LARGE * self.energy)
+        # Only the first rounds may leave larger gaps.
+        ceiling = large.maximum(2 * 0.5**iteration * self.energy)
+        limit = (GROWTH * self.reference).clamp(self.floor, ceiling)
         healthy = (gap <= limit) & (error < torch.inf)
 
         # Both stages can drift away together, and then only the predicted error shows it.
@@ -81,12 +88,13 @@ class Safeguard:
         gap, whole_gap = gap.maximum(HARMLESS * error), gap
         # The first round starts from nothing, and says little about the next.
         if iteration:
-            best = best & (whole_gap <= LARGE * self.energy) & (gap <= self.least_gap)
+            best = best & (whole_gap <= large) & (gap <= self.least_gap)
             reference = torch.where(healthy, reference.minimum(gap), reference)
         return healthy, Safeguard(
             choose_message(best, message, self.message),
             choose(best, image, self.image),
             self.energy,
+            self.floor,
             torch.where(best, gap, self.least_gap),
             torch.where(best, self.least_error.minimum(error), self.least_error),
             reference,

@@ -273,7 +273,7 @@ def bad_inputs():
     yield y, MRI(mask), r"\[B,2,H,W\]"
     yield to_complex(y)[:, 0], physics, "takes real y"
     yield y.numpy(), physics, "must be a tensor"
-    yield y, MRI(torch.ones(1, 2, 3, 8, 10), three_d=True), "3-D"
+    yield y, MRI(torch.ones(1, 2, 4, 8, 10), three_d=True), "3-D"
     yield y, deepinv.physics.DynamicMRI(torch.ones(1, 2, 4, 8, 10)), "4 frame"
     yield y, deepinv.physics.Physics(), "LinearPhysics"
     yield torch.zeros(1).expand(1, 2, 9000, 9000), MRI(mask), "limit"
