@@ -129,8 +129,9 @@ class Worker:
         import torch
 
         from deepinv_dgec.scan import undersample
-        from deepinv_dgec.scan.frames import file_frames, kept_size
+        from deepinv_dgec.scan.frames import file_frames
         from deepinv_dgec.scan.kept_maps import KeptMaps
+        from deepinv_dgec.scan.slices import kept_size
         from deepinv_dgec.scan.solve import solve_frames
 
         if factor := self.undersample:

@@ -12,10 +12,11 @@ from torch import Tensor
 
 from deepinv_dgec.io.raw import RawScan
 from deepinv_dgec.layout import fit_frame_masks, fit_maps
-from deepinv_dgec.scan.frames import Frame, array_frames, file_frames, kept_size
+from deepinv_dgec.scan.frames import Frame, array_frames, file_frames
 from deepinv_dgec.scan.inputs import Array, Scan, as_sigmas, as_tensor
 from deepinv_dgec.scan.lettered import Lettered
 from deepinv_dgec.scan.noncartesian.inputs import TracedScan
+from deepinv_dgec.scan.slices import kept_size
 
 
 @dataclass(frozen=True)

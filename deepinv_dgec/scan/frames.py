@@ -14,10 +14,8 @@ import torch
 from deepinv_dgec.io.raw import RawScan
 from deepinv_dgec.scan.calibration import Calibration
 from deepinv_dgec.scan.inputs import Array, Scan, Slice
-from deepinv_dgec.scan.slices import RawSlices, calibrate_slice, in_slice, kept_size
+from deepinv_dgec.scan.slices import RawSlices, calibrate_slice, kept_size
 from deepinv_dgec.tensors import full_precision
-
-__all__ = ["Frame", "array_frames", "file_frames", "in_slice", "kept_size"]
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ from deepinv_dgec.wording import option
 
 #: Side of the centre of k-space that is fitted, and the most frames.
 FIT_SIZE, FIT_FRAMES = 32, 32
+#: The side if the frames share no central line. Then only finer detail tells a ghost from a change of the maps.
+WIDE_FIT_SIZE = 48
 
 # The images have this many more points than the samples, and share covariances in cells of this side.
 _MARGIN, _CELL = 8, 4
@@ -46,8 +48,6 @@ _DEGREE, _TERM, _FALL = 10, 0.09, 3.0
 _MODEL_ERROR, _SURPRISE = (2e-2, 5e-5), (0.2, 3e-3)
 # A cell's prior takes this share of the mean of all cells.
 _COMMON = 0.1
-# Above 1, weak time courses are suppressed sooner.
-_SHARPNESS = 1.2
 # ESPIRiT's threshold for the first maps, which keeps out the weaker ghosts.
 _FIRST_THRESHOLD = 0.05
 
@@ -141,7 +141,7 @@ class _Fit:
             + surprise * level[:, None, None] * generic
         )
         variances, directions = torch.linalg.eigh(prior)
-        return variances.clamp(min=1e-7) ** _SHARPNESS, directions
+        return variances.clamp(min=1e-7), directions
 
     def step(self, noise: float, surprise: float, move_maps: bool) -> None:
         """One Gauss-Newton step, by preconditioned conjugate gradients."""

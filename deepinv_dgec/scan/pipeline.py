@@ -15,10 +15,10 @@ from deepinv_dgec.io.raw import RawScan
 from deepinv_dgec.optim import DGEC
 from deepinv_dgec.scan.arguments import Arguments
 from deepinv_dgec.scan.calibration import calibrate
-from deepinv_dgec.scan.frames import in_slice
 from deepinv_dgec.scan.inputs import Array, Scan
 from deepinv_dgec.scan.kept_maps import KeptMaps
 from deepinv_dgec.scan.posing import Coiled, pose, pose_series
+from deepinv_dgec.scan.slices import in_slice
 from deepinv_dgec.scan.solve import Model, solve_frames
 from deepinv_dgec.tensors import full_precision
 

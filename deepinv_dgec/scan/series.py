@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from deepinv_dgec.physics.noise_estimation import evenly_spaced
-from deepinv_dgec.scan.ghosts import FIT_FRAMES, FIT_SIZE
+from deepinv_dgec.scan.ghosts import FIT_FRAMES, FIT_SIZE, WIDE_FIT_SIZE
 from deepinv_dgec.scan.inputs import Slice
-from deepinv_dgec.scan.sampling import calibration_region
+from deepinv_dgec.scan.sampling import acquired_range, calibration_region
 
 Region = tuple[slice, slice]
 
@@ -30,6 +30,17 @@ def widened(region: Region, side: int) -> Region:
         slice(max(rows - side // 2, 0), rows + side // 2),
         slice(max(columns - side // 2, 0), columns + side // 2),
     )
+
+
+def cut_short(frames: dict[int, Slice]) -> list[int]:
+    """The frames whose samples end before the centre of k-space, though others reach it, as when a scan is stopped."""
+
+    def reaches(mask: Tensor) -> bool:
+        spans = zip(acquired_range(mask), mask.shape, strict=True)
+        return all(start <= n // 2 < stop for (start, stop), n in spans)
+
+    short = [n for n, f in frames.items() if not (f.trajectory or reaches(f.mask))]
+    return short if len(short) < len(frames) else []
 
 
 def _overlaid(frames: Iterable[Slice]) -> tuple[Tensor, Tensor]:
@@ -124,7 +135,8 @@ class Survey:
 
     def centres(self, region: Region) -> tuple[Tensor, Tensor]:
         """The samples ``[T, N, h, w]`` of that run around its region, and their masks."""
-        around = widened(region, FIT_SIZE)
+        shared = min(sides(self.common_region())) > 0
+        around = widened(region, FIT_SIZE if shared else WIDE_FIT_SIZE)
         frames = (self._frames[n] for n in self._run())
         parts = [
             (f.kspace[:, around[0], around[1]].clone(), f.mask[around].clone())

@@ -22,10 +22,12 @@ from deepinv_dgec.optim.windows import WINDOW, stitched, windows
 from deepinv_dgec.physics.coils import root_sum_of_squares
 from deepinv_dgec.scan.calibration import Calibration
 from deepinv_dgec.scan.finish import combine_sets, finish
-from deepinv_dgec.scan.frames import Frame, in_slice
+from deepinv_dgec.scan.frames import Frame
 from deepinv_dgec.scan.inputs import Slice
 from deepinv_dgec.scan.posing import Coiled, pose, pose_series, resolved
 from deepinv_dgec.scan.sampling import acquired_range
+from deepinv_dgec.scan.series import cut_short
+from deepinv_dgec.scan.slices import in_slice
 from deepinv_dgec.scan.threads import side_by_side
 from deepinv_dgec.tensors import peak, power, to_complex
 
@@ -38,6 +40,10 @@ CPU_SAMPLES = 2**23
 #: The memory that a pixel takes in the network and the iteration, and for each coil.
 PIXEL_BYTES, COIL_BYTES = 2000, 100
 MAX_BATCH = 64
+
+_CUT_SHORT = (
+    "the frame ends before the centre of k-space, so most of its image was not measured"
+)
 
 
 @dataclass(frozen=True)
@@ -159,15 +165,21 @@ def _solve_job(
             results[row] = Solved(zeros + 0j, zeros, {"note": "The slice is all zero."})
         else:
             loaded[row] = scan, calibration
-    joint = job.joint and len(loaded) > 1
+    short = cut_short({row: loaded[row][0] for row in loaded}) if job.joint else []
+    for row in short:
+        scan, calibration = loaded[row]
+        loaded[row] = scan, replace(calibration, doubt=_CUT_SHORT)
+    series = [row for row in loaded if job.joint and row not in short]
+    lone = [[row] for row in loaded if row not in series]
     alike = defaultdict(list)
-    for rows in [list(loaded)] if joint else [[row] for row in loaded]:
+    for rows in filter(None, [series, *lone]):
         scans = [loaded[row][0] for row in rows]
         with in_slice(frames[rows[0]].number):
             together = _prepare(scans, loaded[rows[0]][1])
         for row, p in zip(rows, together, strict=True):
-            alike[p.white.maps.shape, p.white.mask.shape].append((row, p))
-    for group in alike.values():
+            shapes = p.white.maps.shape, p.white.mask.shape
+            alike[len(rows) > 1, shapes].append((row, p))
+    for (joint, _), group in alike.items():
         whites = [p.white for _, p in group]
         posed = pose_series([whites]) if joint else pose(whites)
         outputs = _run(model, *posed, error_map)

@@ -195,6 +195,18 @@ def test_a_long_series_runs_in_windows_in_the_pipeline_as_in_dgec():
         model(y, physics, compute_metrics=True)
 
 
+@pytest.mark.filterwarnings("ignore:D-GEC began to diverge")
+def test_a_frame_that_was_cut_short_is_doubted_and_does_not_harm_the_others():
+    y, physics = scanned(beating(4, (32, 32)), acceleration=2)
+    kspace = to_complex(y)[0, 0].transpose(0, 1).clone()
+    kspace[3, ..., 13:] = 0
+    options = {"axes": "tcxy", "coil_maps": physics.coil_maps[0], "sigma": 0.003}
+    result, rest = (reconstruct(k, **options) for k in (kspace, kspace[:3]))
+    assert result.error[3].isnan().all() and "centre" in result.report[3]["note"]
+    torch.testing.assert_close(result.image[:3], rest.image)
+    torch.testing.assert_close(result.error[:3], rest.error)
+
+
 def test_empty_frames_stay_empty_and_other_models_get_frames_apart():
     y, physics = scanned(x := beating(4), acceleration=2)
     kspace, true = to_complex(y)[0, 0].transpose(0, 1), to_complex(x)[0, 0]
