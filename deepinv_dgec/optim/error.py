@@ -19,8 +19,6 @@ from deepinv_dgec.physics.problem import Problem
 from deepinv_dgec.tensors import constant, per_image
 
 MIN_STRENGTH = 0.75
-#: The factor on a series' squared error. What its weak components hold looks like noise, and is missed.
-SERIES_CAUTION = 1.35
 
 
 class ErrorModel(Protocol):
@@ -102,11 +100,12 @@ def predict_error(
         # A blank image has had no iteration, and has no error.
         variance = torch.zeros_like(state.image.real)
         if state.round is not None and not all(reasons):
-            variance = model(part.problem, state)
+            caution = part.problem.equations.normal.caution()
+            variance = caution * model(part.problem, state)
         withheld = variance.new_tensor([torch.nan if r else 1 for r in reasons])
         gain = per_image(part.problem.units.scale * withheld)
         if (basis := part.problem.basis) is not None:
-            variance = SERIES_CAUTION * basis.spread(variance).transpose(1, 2)
+            variance = basis.spread(variance).transpose(1, 2)
             gain = gain[..., None]
         errors.append(variance.sqrt() * gain)
         notes.update(zip(part.rows.tolist(), reasons, strict=True))

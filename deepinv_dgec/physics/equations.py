@@ -42,6 +42,10 @@ class NormalOperator(ABC):
         reason = "the prediction is calibrated only for the stock MRI physics"
         return [reason] * len(self.spectrum)
 
+    def caution(self) -> float:
+        """The factor on a predicted squared error, for what an error model of single Cartesian images misses."""
+        return 1.0
+
     def floor(self) -> Tensor | float:
         """What the preconditioner adds to :attr:`spectrum`, for all that lies off the diagonal."""
         return 0 if self.diagonal else COIL_FLOOR

@@ -99,6 +99,10 @@ class TemporalOperator(NormalOperator):
         hard = (own > 1) | self.diagonal
         return torch.where(hard, HARD_EFFORT, EFFORT * own)
 
+    def caution(self) -> float:
+        # What the weak components hold looks like noise, and is missed.
+        return 1.35 * self.frames[0].caution()
+
     def floor(self) -> Tensor | float:
         """With one coil, components couple only through the phase, and where the masks differ."""
         if self.basis.phase is not None or not self.diagonal:

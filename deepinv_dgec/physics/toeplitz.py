@@ -59,6 +59,10 @@ class ToeplitzOperator(NormalOperator):
     def effort(self) -> Tensor:
         return self.spectrum.new_full((len(self.spectrum),), 2 / 3)
 
+    def caution(self) -> float:
+        # Without it, 600 random scans of the training images read half a decibel low in the median.
+        return 1.15
+
     def doubts(self) -> list[str | None]:
         """Doubt the images whose coarse structure is a guess: the error model cannot tell a good one from a bad one."""
         seen = self.spectrum[:, 0]

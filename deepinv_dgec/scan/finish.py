@@ -47,7 +47,7 @@ def finish(
     energy, kept = power(images).sum(0), share.square() * noise
     bias = (energy + (len(coils) - len(images)) * kept).sqrt() - energy.sqrt()
     variance = error.square()
-    # Maps from a trajectory are fitted to the samples themselves, and the error model has learnt their flaws.
+    # Maps from a trajectory are fitted to the samples themselves, and need no such margin.
     if len(coils) > 1 and scan.trajectory is None:
         variance = MAP_CAUTION * variance + MAP_ACCURACY**2 * energy
     error = (variance + kept + bias.square()).sqrt()

@@ -25,7 +25,6 @@ from deepinv_dgec.tensors import power, to_complex
 from deepinv_dgec.training.dataset import Stream
 from deepinv_dgec.training.scans import Draft
 from deepinv_dgec.training.targets import draw_target
-from deepinv_dgec.training.trajectories import draw_trajectory, measure_along
 
 #: The network's inputs, and the true squared error on the grid of the frequencies and on that of the places.
 Examples = dict[str, Tensor]
@@ -41,8 +40,6 @@ SIZES = {
     256: 0.04,
     320: 0.02,
 }
-#: The share of the scans with exact maps that follow spokes or a spiral.
-NON_CARTESIAN = 0.5
 
 
 class _Recorder:
@@ -62,7 +59,7 @@ def simulate(images: Stream, denoiser: nn.Module, seed: int) -> Examples:
     """
     Reconstruct one scan as a user would, so that its error includes what the preparation gets wrong.
 
-    A scan that would be refused, or whose map would be withheld, gives nothing.
+    A scan whose map would be withheld gives nothing.
     """
     rng = np.random.default_rng(seed)
     size = int(rng.choice(list(SIZES), p=list(SIZES.values())))
@@ -77,11 +74,12 @@ def simulate(images: Stream, denoiser: nn.Module, seed: int) -> Examples:
         float(scan.physics.noise_model.sigma),
     )
     centre = mask[calibration_region(kspace, mask > 0)]
-    points, calibrates = None, min(centre.shape) >= MIN_CALIBRATION
-    if ideal and rng.random() < NON_CARTESIAN:
-        points, calibrates = draw_trajectory(size, rng), True
-        kspace = measure_along(points, maps[0, 0] * truth, sigma, rng)
-    estimated = ideal and len(kspace) > 1 and calibrates and rng.random() < 0.6
+    estimated = (
+        ideal
+        and len(kspace) > 1
+        and min(centre.shape) >= MIN_CALIBRATION
+        and rng.random() < 0.6
+    )
     recorder = _Recorder()
     model = DGEC(
         denoiser,
@@ -91,26 +89,16 @@ def simulate(images: Stream, denoiser: nn.Module, seed: int) -> Examples:
         error_model=recorder,
     )
     with warnings.catch_warnings(action="ignore", category=DivergenceWarning):
-        try:
-            result = reconstruct(
-                kspace,
-                trajectory=points,
-                shape=None if points is None else (size, size),
-                coil_maps=None if estimated else maps,
-                sigma=sigma if rng.random() < (0.1 if estimated else 0.5) else None,
-                model=model,
-                check_layout=False,
-            )
-        except ValueError:
-            if points is None:
-                raise
-            # Some random spirals are too sparse to be taken.
-            return {}
-    image = result.image.cpu()
+        image = reconstruct(
+            kspace,
+            coil_maps=None if estimated else maps,
+            sigma=sigma if rng.random() < (0.1 if estimated else 0.5) else None,
+            model=model,
+            check_layout=False,
+        ).image.cpu()
     if (
         (evidence := recorder.evidence) is None
         or recorder.image.shape != truth.shape
-        or result.error.isnan().any()
         or not image.any()
     ):
         return {}
