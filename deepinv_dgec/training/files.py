@@ -19,7 +19,7 @@ from deepinv_dgec.io.images import read_images
 from deepinv_dgec.io.read import INPUT_EXTENSIONS, open_scan
 from deepinv_dgec.io.targets import MIN_SIDE
 from deepinv_dgec.training.checkpoint import digest
-from deepinv_dgec.training.raw import Measured, measured_frames
+from deepinv_dgec.training.raw import measured_frames
 
 
 class Kind(enum.Enum):
@@ -103,8 +103,8 @@ class File:
             raise ValueError(f"{path}: {error}") from error
         return cls(path, layout, kind, tuple(counts), digest(digests))
 
-    def load(self, part: int) -> list[Tensor] | list[Measured]:
-        """The images of a part, or its frames of k-space."""
+    def load(self, part: int) -> list[Any]:
+        """The images of a part, or its frames as :class:`~deepinv_dgec.training.raw.Measured`."""
         if self.kind is Kind.IMAGES:
             return list(self.images) or _images(self.path, self.layout)
         with open_scan(self.path, **self.layout) as scan:
