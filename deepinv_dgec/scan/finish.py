@@ -12,6 +12,7 @@ from deepinv_dgec.physics.coils import root_sum_of_squares
 from deepinv_dgec.scan.grids import resample, resize_kspace
 from deepinv_dgec.scan.posing import Coiled
 from deepinv_dgec.tensors import box_mean, fft2c, ifft2c, power
+from deepinv_dgec.wording import option
 
 #: Side of the window over which the residual's energy is averaged.
 WINDOW = 9
@@ -20,6 +21,21 @@ MARGIN = 1.5
 #: Some flaws of estimated maps leave no residual, so no evidence shows them. The squared error gets this factor,
 #: and the error is never below this share of the image.
 MAP_CAUTION, MAP_ACCURACY = 1.3, 1e-3
+#: The largest share of the signal's energy that given maps may leave unexplained.
+MOST_MISSED = 0.3
+
+
+def require_fit(scan: Coiled, images: Tensor) -> None:
+    """Refuse the caller's maps if the best images ``[S,H,W]`` for them leave much of the data unexplained."""
+    residual = scan.residual((scan.maps * images[:, None]).sum(0))
+    # Blurring removes most of the noise, so that a slice of nothing else passes even if its level was understated.
+    blurred = box_mean(torch.cat([residual.real, residual.imag]), 5)
+    missed = blurred.square().sum() - scan.pixel_noise() * residual.numel()
+    if (share := float(missed / power(scan.zero_filled()).sum())) > MOST_MISSED:
+        raise ValueError(
+            f"With the given coil maps, at least {min(share, 1):.0%} of the signal stays unexplained. Check that they "
+            f"belong to this scan, cover the anatomy and are not transposed, or leave out {option('coil_maps')}."
+        )
 
 
 def combine_sets(images: Tensor) -> Tensor:

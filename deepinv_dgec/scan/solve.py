@@ -21,7 +21,7 @@ from deepinv_dgec.optim.dgec import DGEC, evaluating, warn_of_divergence
 from deepinv_dgec.optim.windows import WINDOW, stitched, windows
 from deepinv_dgec.physics.coils import root_sum_of_squares
 from deepinv_dgec.scan.calibration import Calibration
-from deepinv_dgec.scan.finish import combine_sets, finish
+from deepinv_dgec.scan.finish import combine_sets, finish, require_fit
 from deepinv_dgec.scan.frames import Frame
 from deepinv_dgec.scan.inputs import Slice
 from deepinv_dgec.scan.posing import Coiled, pose, pose_series, resolved
@@ -184,6 +184,9 @@ def _solve_job(
         posed = pose_series([whites]) if joint else pose(whites)
         outputs = _run(model, *posed, error_map)
         for (row, prepared), output in zip(group, outputs, strict=True):
+            if isinstance(model, DGEC) and prepared.report["coil_maps"] == "given":
+                with in_slice(frames[row].number):
+                    require_fit(prepared.own, output[0])
             results[row] = _finish(prepared, *output, refill)
     seconds = {"seconds": (time.perf_counter() - start) / len(frames)}
     return [

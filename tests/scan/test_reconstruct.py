@@ -163,3 +163,24 @@ def test_threads_share_a_model(phantom, monkeypatch):
     finally:
         torch.set_num_threads(before)
     torch.testing.assert_close(*images, atol=1e-3, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore::deepinv_dgec.optim.DivergenceWarning")
+@pytest.mark.parametrize("fault", ["cut", "mirrored", "reordered"])
+def test_maps_that_do_not_fit_the_scan_are_refused(phantom, fault):
+    scan = phantom()
+    maps = {
+        "cut": scan.maps * (torch.arange(64) < 16),
+        "mirrored": scan.maps.flip(1, 2),
+        "reordered": scan.maps.roll(2, 0),
+    }[fault]
+    with pytest.raises(ValueError, match="stays unexplained"):
+        reconstruct(scan.kspace * scan.lines(), coil_maps=maps, model=DGEC(max_iter=2))
+
+
+@pytest.mark.filterwarnings("ignore::deepinv_dgec.optim.DivergenceWarning")
+def test_a_slice_of_noise_does_not_discredit_its_maps(phantom):
+    scan = phantom()
+    kspace, model = scan.noise * scan.lines(), DGEC(max_iter=2)
+    image = reconstruct(kspace, coil_maps=scan.maps, sigma=1e-3, model=model).image
+    assert image.norm() < kspace.norm()
