@@ -9,6 +9,7 @@ from typing import Literal
 
 import h5py
 import numpy as np
+from numpy.typing import ArrayLike
 
 from deepinv_dgec.io import cfl, dicom, nifti, png
 from deepinv_dgec.io.atomic import write_files
@@ -38,7 +39,7 @@ def check_output(path: Path, extensions: tuple[str, ...] = OUTPUT_EXTENSIONS) ->
 
 def write_images(
     path: str | os.PathLike[str],
-    images: np.ndarray,
+    images: ArrayLike,
     geometry: Geometry | None = None,
     bart_dims: tuple[int, ...] = (13, cfl.TIME, 0, 1),
     *,
@@ -51,11 +52,19 @@ def write_images(
 
     :param str, os.PathLike path: ends in npy, cfl, nii, nii.gz, dcm, h5, png or gif. Several images in DICOM go to
         numbered files.
-    :param numpy.ndarray images: ``[slices, frames, H, W]`` or ``[slices, echoes, frames, H, W]``.
+    :param images: an array or a CPU tensor: ``[H, W]``, ``[slices, H, W]``, ``[slices, frames, H, W]`` or
+        ``[slices, echoes, frames, H, W]``.
     :param Geometry geometry: for NIfTI and DICOM, where the voxels lie.
     :param tuple bart_dims: for cfl, the dimensions that take the slices, frames, rows and columns.
     :param str, os.PathLike like: for DICOM, a file whose patient and study the images join.
     """
+    images = np.asarray(images)
+    if not 2 <= images.ndim <= 5:
+        raise ValueError(
+            f"images must have the axes H and W, after at most slices, echoes and frames; got shape {images.shape}"
+        )
+    if images.ndim < 4:
+        images = images.reshape(-1, 1, *images.shape[-2:])
     study = dicom.Study(dicom.read_identity(Path(like)) if like else {})
     write_files(encode_images(Path(path), images, geometry, bart_dims, study))
 

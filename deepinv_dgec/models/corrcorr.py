@@ -66,7 +66,13 @@ class CorrCorr(Denoiser):
         if pretrained == "default" and backbone is not None:
             pretrained = None
         if pretrained is not None:
-            backbone = load_weights(PACKAGED.get(pretrained, pretrained), backbone)
+            path = Path(PACKAGED.get(pretrained, pretrained))
+            if not path.is_file():
+                raise FileNotFoundError(
+                    f"There is no weight file {path}. Check the path, or name the packaged weights: "
+                    f"{' or '.join(map(str, PACKAGED))}."
+                )
+            backbone = load_weights(path, backbone)
         self.backbone = SubbandUNet() if backbone is None else backbone
         self.wavelet = wavelet
         self._draws = 0

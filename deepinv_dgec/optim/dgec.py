@@ -217,6 +217,10 @@ class DGEC(BaseOptim):
         device: torch.device | str | None = None,
         **kwargs: Any,
     ) -> None:
+        if not (denoiser is None or callable(denoiser)):
+            raise ValueError(
+                f"denoiser must be a module, got {type(denoiser).__name__}. To choose weights, pass CorrCorr(pretrained=...)."
+            )
         check_positive(strength=strength)
         check_max_iter(max_iter)
         if unknown := set(kwargs) - _OPTIONS:

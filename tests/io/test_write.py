@@ -2,6 +2,7 @@ import h5py
 import nibabel
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageSequence
 
@@ -25,6 +26,18 @@ def test_npy(tmp_path, slices, frames, shape):
     assert_array_equal(
         np.load(tmp_path / "x.NPY"), IMAGES[:slices, :frames].reshape(shape)
     )
+
+
+@pytest.mark.parametrize("name", ["x.cfl", "x.nii"])
+@pytest.mark.parametrize("slices", [1, 3])
+def test_a_result_is_written_as_it_comes(tmp_path, name, slices):
+    images, path = IMAGES[:slices, :1], tmp_path / name
+    write_images(path, images)
+    expected = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    write_images(path, torch.from_numpy(images.squeeze()))
+    assert {file: file.read_bytes() for file in expected} == expected
+    with pytest.raises(ValueError, match="axes H and W"):
+        write_images(path, images.ravel())
 
 
 def test_cfl(tmp_path):

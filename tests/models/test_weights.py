@@ -43,6 +43,13 @@ def test_foreign_truncated_and_newer_files_are_refused(tmp_path, monkeypatch):
         CorrCorr()
 
 
+def test_a_misspelt_name_is_answered_with_the_right_ones():
+    with pytest.raises(
+        FileNotFoundError, match=r"no weight file larg\..*default or large"
+    ):
+        CorrCorr(pretrained="larg")
+
+
 def test_loaded_weights_outlive_their_file(tmp_path):
     network, path = SubbandUNet(widths=(8, 8), blocks=(1, 1)), tmp_path / "w"
     save_weights(network, path)

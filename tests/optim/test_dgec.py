@@ -288,6 +288,7 @@ def test_bad_input(y, physics, cause):
 @pytest.mark.parametrize(
     "option",
     [
+        {"denoiser": "large"},
         {"strength": 0},
         {"max_iter": 0},
         {"max_iter": 0.5},
