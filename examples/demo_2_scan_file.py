@@ -48,7 +48,7 @@ with open_scan(path) as scan:
 
 pprint(result.report[0])
 
-write_images(path.with_name("image.nii.gz"), result.image[None, None].numpy())
+write_images(path.with_name("image.nii.gz"), result.image)
 folder.cleanup()
 
 # %%
@@ -70,7 +70,7 @@ panels = {
 }
 figure, row = plt.subplots(1, 4, figsize=(11, 2.9), layout="constrained")
 for axes, (title, (values, style)) in zip(row, panels.items(), strict=True):
-    shown = axes.imshow(values, **style)
+    shown = axes.imshow(values.numpy(), **style)
     axes.set_title(title)
     axes.set_axis_off()
 figure.colorbar(shown, ax=row[-1], shrink=0.9, extend="max")

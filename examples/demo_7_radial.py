@@ -51,7 +51,7 @@ figure, row = plt.subplots(1, 4, figsize=(11, 2.9), layout="constrained")
 row[0].plot(planned[..., 1].T, planned[..., 0].T, "k", linewidth=0.5)
 row[0].set(title="trajectory", aspect="equal")
 for axes, (title, (values, style)) in zip(row[1:], panels.items(), strict=True):
-    shown = axes.imshow(values, **style)
+    shown = axes.imshow(values.numpy(), **style)
     axes.set_title(title)
     axes.set_axis_off()
 figure.colorbar(shown, ax=row[-1], shrink=0.9, extend="max")

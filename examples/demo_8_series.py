@@ -13,6 +13,7 @@ import torch
 from deepinv_dgec import reconstruct
 from deepinv_dgec.demo import head_slice
 from deepinv_dgec.physics import LineMaskGenerator, biot_savart_maps
+from deepinv_dgec.plots import plot_recoveries
 from deepinv_dgec.tensors import fft2c, to_complex
 
 # %%
@@ -31,19 +32,24 @@ masks = LineMaskGenerator(size, acceleration=6).step(len(time), seed=0)["mask"]
 kspace = (kspace + 0.003 * noise) * masks[:, :1]
 
 # %%
-# The letter ``t`` marks the frames. ``share_maps=True`` keeps them apart, for comparison.
+# The letter ``t`` marks the frames, which are then reconstructed jointly. For comparison, ``share_maps=True``
+# reconstructs them one by one. The lower row shows the errors of the frame in which the lesion is brightest.
 
 series = {
-    "truth": truth.abs(),
-    "separate": reconstruct(kspace, share_maps=True).image.abs(),
-    "joint": reconstruct(kspace, axes="tcxy").image.abs(),
+    "separate": reconstruct(kspace, share_maps=True).image,
+    "joint": reconstruct(kspace, axes="tcxy").image,
 }
+images = {name: frames[3] for name, frames in series.items()}
+plot_recoveries(truth[3], images, figure=plt.figure())
+plt.show()
 
-_, axes = plt.subplots(1, 4, figsize=(13, 3.4), layout="constrained")
-for (name, frames), axis in zip(series.items(), axes, strict=False):
-    axis.imshow(frames[3], cmap="gray", vmax=float(truth.abs().max()))
-    axis.set(title=name, xticks=[], yticks=[])
-    axes[3].plot(frames[:, lesion].mean(1), label=name)
-axes[3].set(title="the lesion's brightness", xlabel="frame")
-axes[3].legend()
+# %%
+# Sharing data between the frames has not flattened the lesion's rise and fall.
+
+_, axes = plt.subplots(figsize=(6, 3.4), layout="constrained")
+axes.plot(truth[:, lesion].abs().mean(1), "ko", label="truth")
+for name, frames in series.items():
+    axes.plot(frames[:, lesion].abs().mean(1), label=name)
+axes.set(xlabel="frame", ylabel="the lesion's brightness")
+axes.legend()
 plt.show()
