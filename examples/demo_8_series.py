@@ -34,6 +34,7 @@ kspace = (kspace + 0.003 * noise) * masks[:, :1]
 # %%
 # The letter ``t`` marks the frames, which are then reconstructed jointly. For comparison, ``share_maps=True``
 # reconstructs them one by one. The lower row shows the errors of the frame in which the lesion is brightest.
+# Nothing else changes in this series, so the gain is larger than on a real one.
 
 series = {
     "separate": reconstruct(kspace, share_maps=True).image,
