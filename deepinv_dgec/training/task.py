@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -107,16 +108,19 @@ class DefaultTask:
     def score(self, network: nn.Module) -> float:
         """The mean gain in dB over zero filling, on scans of the validation files that are always the same."""
         model, gains = DGEC(CorrCorr(network)), []
-        for scans in self._validation_scans:
+        for scans, left_out in self._validation_scans:
             image = model.solve(
                 scans.y, scans.physics, error_map=False, warn=False
             ).image
-            plain = scans.physics.A_adjoint(scans.y)
-            # Whitened maps have any norm, so zero filling gets the scale that suits it best.
-            plain *= (plain * scans.x).sum() / plain.square().sum().clamp_min(1e-30)
-            before, after = (
-                (x - scans.x).square().sum() + 1e-12 for x in (plain, image)
-            )
+            if left_out is None:
+                plain = scans.physics.A_adjoint(scans.y)
+                # Whitened maps have any norm, so zero filling gets the scale that suits it best.
+                plain *= (plain * scans.x).sum() / plain.square().sum().clamp_min(1e-30)
+                errors = plain - scans.x, image - scans.x
+            else:
+                # The target of a raw scan came from the packaged network, and would favour it.
+                errors = left_out.y, left_out.physics.A(image) - left_out.y
+            before, after = (error.square().sum() + 1e-12 for error in errors)
             gains.append(10 * (before / after).log10())
         return float(torch.stack(gains).mean())
 
@@ -125,11 +129,16 @@ class DefaultTask:
         return CorrCorr(device=self.device)
 
     @cached_property
-    def _validation_scans(self) -> list[Scans]:
+    def _validation_scans(self) -> list[tuple[Scans, Scans | None]]:
+        """Each scan, and for a raw one the samples that its mask leaves out."""
         rng, scans = np.random.default_rng(0), []
         for _ in range(VALIDATION_SCANS):
             draft = draft_scans(
                 self.validation, 1, VALIDATION_SIZE, 32, rng, raw_share=1
             )
-            scans.append(draft.measure(rng, self.device, ideal=True))
+            left_out = None
+            if isinstance(draft, RawDraft):
+                rest = replace(draft, masks=1 - draft.masks)
+                left_out = rest.measure(rng, self.device, ideal=True)
+            scans.append((draft.measure(rng, self.device, ideal=True), left_out))
         return scans

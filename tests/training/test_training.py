@@ -7,7 +7,7 @@ import torch
 from deepinv_dgec import CorrCorr
 from deepinv_dgec.cli import main
 from deepinv_dgec.models import save_weights
-from deepinv_dgec.training import PosterDenoiser, loop, train
+from deepinv_dgec.training import PosterDenoiser, loop, raw, train
 from deepinv_dgec.training.checkpoint import Checkpoint
 from deepinv_dgec.training.dataset import load_split
 from deepinv_dgec.training.optimiser import Muon, Optimiser
@@ -184,3 +184,23 @@ def test_muon_follows_that_of_torch():
             optimiser.step()
     assert (ours - theirs).norm() < 0.05 * (theirs - start).norm()
     torch.testing.assert_close(*(o.state_dict()["state"] for o in optimisers))
+
+
+@pytest.mark.parametrize("coils", [1, 4])
+def test_raw_scans_are_validated_on_measured_samples_alone(
+    tmp_path, make_kspace, monkeypatch, coils
+):
+    """Their targets are the packaged network's own work, so spoiling them must not change its score."""
+    np.savez(tmp_path / "a.npz", kspace=make_kspace(coils, 48, 48))
+    np.savez(tmp_path / "b.npz", kspace=make_kspace(coils, 48, 48))
+    options = {"steps": 1, "count": 1, "patch": 48, "pretrained": True, "seed": [0]}
+    task = DefaultTask(
+        *load_split(tmp_path), **options, workers=0, device=torch.device("cpu")
+    )
+    lines = (torch.arange(48) % 2 == 0) | ((torch.arange(48) - 24).abs() < 4)
+    masks = lines.float().expand(1, 1, 48, 48)
+    monkeypatch.setattr(raw, "draw_masks", lambda *_: masks)
+    score = task.score(network := CorrCorr().backbone)
+    for scans in task._validation_scans[0]:
+        scans.x.zero_()
+    assert task.score(network) == score > 0.5
