@@ -42,7 +42,7 @@ FRAMES = {
 TRAINED = "multiecho_liver_1ch", "cine_aorta_flow_1ch", "ir_kidney"
 VALIDATED, SCORED = "megre_kidney_siemens", "multiecho_abdomen_philips_4ch"
 #: The steps and the learning rate of adapting to one scan.
-ADAPTATION = 20, 2e-4
+ADAPTATION = 15, 3e-4
 
 
 def _series(data: Path, name: str) -> Tensor:
