@@ -131,7 +131,8 @@ class RawSlices:
 
     @cached_property
     def _noise(self) -> NoiseBound | None:
-        return volume_noise(self.open, self.raw.shape[0])
+        # The caller's maps may cover only the slices that are reconstructed.
+        return volume_noise(replace(self, read_maps=None).open, self.raw.shape[0])
 
     @cached_property
     def _maps(self) -> tuple[VolumeMaps | None, str]:

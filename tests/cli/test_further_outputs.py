@@ -142,3 +142,13 @@ def test_the_input_may_name_its_array(kspace):
     assert np.linalg.norm(np.load("x.npy")) == pytest.approx(
         3 * np.linalg.norm(kspace), rel=0.02
     )
+
+
+def test_saved_maps_of_some_slices_of_a_volume_can_be_given_back(kspace):
+    volume = to_kspace(np.linspace(1, 2, 6)[:, None, None, None] * kspace, [0])
+    volume += 1e-3 * np.random.default_rng(1).normal(size=(6, 4, 32, 64)).view(complex)
+    np.save("v.npy", volume * MASK)
+    options = "--axes", "xcyz", "--domain", "kspace", "--slices", "2:4"
+    assert dgec("v.npy", "x.npy", *options, "--save-maps", "m.npy") == 0
+    assert dgec("v.npy", "y.npy", *options, "--maps", "m.npy") == 0
+    assert difference(abs(np.load("y.npy")), abs(np.load("x.npy"))) < 0.02
