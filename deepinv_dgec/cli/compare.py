@@ -106,17 +106,19 @@ def compare(
 
     Each rival is tuned against the truth for each image, and D-GEC runs as 'dgec reconstruct --refill' does.
     """
-    from deepinv_dgec.cli.compare_files import Outputs, find_scans
+    from deepinv_dgec.cli.compare_files import Outputs
     from deepinv_dgec.cli.guard import check_writable
-    from deepinv_dgec.io.read import split_path
+    from deepinv_dgec.cli.inputs import list_scans, named_array
+    from deepinv_dgec.io.folders import Listing
+    from deepinv_dgec.io.read import locate
 
-    listing = find_scans(source)
+    listing = list_scans(source) if source.is_dir() else Listing([locate(source)])
     pictures = pictures or output.with_name(f"{output.stem}_pictures")
     outputs = Outputs(output, pictures, [*listing.files, Path(weights)], overwrite)
     if cache:
         check_writable(cache / "entry")
     layout = {
-        "variable": variable or (None if source.is_dir() else split_path(source)[1]),
+        "variable": variable or named_array(source),
         "axes": axes,
         "domain": domain,
         "force": force,

@@ -12,8 +12,7 @@ from pathlib import Path
 
 from deepinv_dgec.cli.guard import check_replaceable, check_writable
 from deepinv_dgec.cli.record import with_headers
-from deepinv_dgec.io.folders import Listing, extension, list_folder
-from deepinv_dgec.io.read import INPUT_EXTENSIONS, locate
+from deepinv_dgec.io.folders import extension
 
 #: The table's header, by which a rerun knows the file as its own.
 COLUMNS = (
@@ -22,22 +21,6 @@ COLUMNS = (
 )
 # What starts a formula, what some spreadsheets take for the end of a cell, and bytes that are no text.
 _UNSAFE = re.compile(r"^[-=+@\s]|[;%\x00-\x1f\udc80-\udcff]")
-
-
-def find_scans(source: Path) -> Listing:
-    """A lone scan, or those of a folder."""
-    if not source.is_dir():
-        return Listing([locate(source)])
-
-    def objection(path: Path) -> str | None:
-        wanted = path.is_dir() or extension(path) in INPUT_EXTENSIONS
-        return None if wanted else "not a k-space format"
-
-    listing = list_folder(source, objection)
-    if not listing.files:
-        problem = f"{source} holds no {', '.join(INPUT_EXTENSIONS)} file"
-        raise ValueError("; ".join([problem, *listing.remarks()]))
-    return listing
 
 
 def as_cell(name: Path) -> str:

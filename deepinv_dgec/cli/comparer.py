@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from deepinv_dgec.cli.compare_files import Outputs, as_cell
-from deepinv_dgec.cli.given import select_slices
+from deepinv_dgec.cli.given import select_indices
 from deepinv_dgec.cli.messages import complain, plain_warnings, say
 from deepinv_dgec.comparison import methods, rivals, table
 from deepinv_dgec.comparison.full_scans import Sampling, slice_problems
@@ -43,13 +43,6 @@ def choose_methods(names: list[str] | None, weights: str) -> dict[str, methods.M
     chosen = {name: methods.METHODS[name] for name in ("dgec", "zero-filling", *names)}
     model = DGEC(CorrCorr(pretrained=weights))
     return chosen | {"dgec": partial(methods.dgec, model=model)}
-
-
-def _select_frames(text: str | None, count: int) -> list[int]:
-    try:
-        return select_slices(text or "0", count)
-    except ValueError as error:
-        raise ValueError(str(error).replace("slices", "frames")) from None
 
 
 @dataclass
@@ -99,8 +92,8 @@ class Comparer:
                     "use 'dgec reconstruct'"
                 )
             slices, count = scan.shape[:2]
-            indices = select_slices(self.slices or str(slices // 2), slices)
-            frames = _select_frames(self.frames, count)
+            indices = select_indices(self.slices or str(slices // 2), slices)
+            frames = select_indices(self.frames or "0", count, "frames")
             say(f"scan {number} is {path}: {scan}")
             before = len(self._rows), self._failures
             for sampling in self.samplings:

@@ -1,12 +1,12 @@
-"""The slices and sizes that options name."""
+"""The slices, frames and sizes that options name."""
 
 from __future__ import annotations
 
 import re
 
 
-def select_slices(text: str | None, count: int) -> list[int]:
-    """The indices that a list such as ``1,4:8`` names, in ascending order."""
+def select_indices(text: str | None, count: int, kind: str = "slices") -> list[int]:
+    """The slices or frames that a list such as ``1,4:8`` names, in ascending order."""
     indices, chosen = range(count), set[int]()
     try:
         for part in (":" if text is None else text).split(","):
@@ -18,7 +18,7 @@ def select_slices(text: str | None, count: int) -> list[int]:
         chosen = set()
     if not chosen:
         raise ValueError(
-            f"--slices {text} does not fit slices 0 to {count - 1}; write it as 0, 0:10:2 or 1,4,9"
+            f"--{kind} {text} does not fit {kind} 0 to {count - 1}; write it as 0, 0:10:2 or 1,4,9"
         )
     return sorted(chosen)
 

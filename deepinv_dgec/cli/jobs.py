@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from deepinv_dgec.cli.guard import check_replaceable, check_writable, existing_folder
+from deepinv_dgec.cli.inputs import list_scans
 from deepinv_dgec.cli.record import Record, with_headers
 from deepinv_dgec.io.dicom import file_names
-from deepinv_dgec.io.folders import RECORD_FOLDER, Listing, extension, list_folder
-from deepinv_dgec.io.read import INPUT_EXTENSIONS, locate
+from deepinv_dgec.io.folders import RECORD_FOLDER, Listing, extension
+from deepinv_dgec.io.read import locate
 from deepinv_dgec.io.write import MAP_EXTENSIONS, check_output
 
 
@@ -121,16 +122,9 @@ def _find_scans(request: Job) -> Listing:
     def objection(path: Path) -> str | None:
         if path.is_dir() and any(map(_real(path).is_relative_to, outputs)):
             return "where outputs go"
-        if _real(path) in named:
-            return "named by an option"
-        wanted = path.is_dir() or extension(path) in INPUT_EXTENSIONS
-        return None if wanted else "not a k-space format"
+        return "named by an option" if _real(path) in named else None
 
-    listing = list_folder(request.source, objection)
-    if not listing.files:
-        problem = f"{request.source} holds no {', '.join(INPUT_EXTENSIONS)} file"
-        raise ValueError("; ".join([problem, *listing.remarks()]))
-    return listing
+    return list_scans(request.source, objection)
 
 
 def _check_outputs(jobs: Sequence[Job]) -> None:

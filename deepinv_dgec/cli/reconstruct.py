@@ -169,17 +169,17 @@ def reconstruct(
 
     from deepinv_dgec.cli.batch import run_folder
     from deepinv_dgec.cli.given import parse_shape
+    from deepinv_dgec.cli.inputs import named_array
     from deepinv_dgec.cli.jobs import Job, plan_file, plan_folder
     from deepinv_dgec.cli.record import fingerprint, named_files
     from deepinv_dgec.cli.worker import Worker
-    from deepinv_dgec.io.read import split_path
 
     given = list(named_files(options).values())
     request = Job(
         source, output, report, error_map, overwrite, phase, save_maps, given=given
     )
     layout = {
-        "variable": variable or (None if source.is_dir() else split_path(source)[1]),
+        "variable": variable or named_array(source),
         "axes": axes,
         "domain": domain,
         "force": force,

@@ -81,7 +81,7 @@ class Worker:
         if not job.writes_dicom:
             return job
         with open_scan(job.source, **self.layout) as scan:
-            indices = given.select_slices(self.slices, scan.shape[0])
+            indices = given.select_indices(self.slices, scan.shape[0])
         return job.counted(len(indices) * scan.shape[1])
 
     def run(self, job: Job) -> None:
@@ -93,7 +93,7 @@ class Worker:
                     "--undersample drops Cartesian lines, and this scan is non-Cartesian; "
                     "leave out shots with a --mask of (shots, 1) instead"
                 )
-            indices = given.select_slices(self.slices, scan.shape[0])
+            indices = given.select_indices(self.slices, scan.shape[0])
             maps = (
                 stack.enter_context(open_maps(self.maps, scan, indices))
                 if self.maps
