@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tqdm import tqdm
 
-from deepinv_dgec.cli import given, shards
+from deepinv_dgec.cli import given, scores, shards
 from deepinv_dgec.cli.jobs import Job
 from deepinv_dgec.cli.messages import plain_warnings, say
 from deepinv_dgec.cli.record import digest_file
@@ -25,10 +25,7 @@ from deepinv_dgec.io import RawScan, dicom, open_maps, open_scan, read_mask
 if TYPE_CHECKING:
     from deepinv_dgec import DGEC
 
-Record = dict[str, Any]
-
 _PACKAGES = ("deepinv-dgec", "deepinv", "torch", "numpy")
-_SCORED = ("scores", "zero_filled_scores")
 
 
 @dataclass
@@ -106,17 +103,14 @@ class Worker:
             with plain_warnings(job.source):
                 results = self._solve(job, scan, indices, mask, maps)
             if self.undersample:
-                _score(scan, indices, self.undersample, results.images, results.records)
+                scores.add(results, scan, indices, self.undersample)
         if not results.images.any():
             raise ValueError("holds nothing but zeros in these slices; check the file")
         report = self._report(scan, results.records, time.perf_counter() - start)
         save(job, scan, indices, results, report, dicom.Study(self._identity))
         if self.undersample:
-            ours, plain = (_scores_text(report[key]) for key in _SCORED)
-            say(
-                f"{job.source} at {self.undersample:g}x: {ours} (zero-filled: {plain})",
-                sys.stdout,
-            )
+            summary = scores.summary(report)
+            say(f"{job.source} at {self.undersample:g}x: {summary}", sys.stdout)
 
     def _solve(
         self,
@@ -167,7 +161,9 @@ class Worker:
         results.maps = kept.gathered().numpy() if job.maps else None
         return results
 
-    def _report(self, scan: RawScan, records: list[Record], seconds: float) -> Record:
+    def _report(
+        self, scan: RawScan, records: list[dict[str, Any]], seconds: float
+    ) -> dict[str, Any]:
         # No file's or variable's name goes in, as they often hold the patient's.
         names = ("slices", "frames", "coils", "rows", "columns")
         shape = dict(zip(names, (*scan.shape[:3], *scan.grid), strict=True))
@@ -192,36 +188,4 @@ class Worker:
             "seconds": seconds,
             "versions": {name: version(name) for name in _PACKAGES},
         }
-        for key in _SCORED:
-            if rows := [record[key] for record in records if key in record]:
-                report[key] = {
-                    m: float(np.mean([row[m] for row in rows])) for m in rows[0]
-                }
-        return report | {"images": records}
-
-
-def _scores_text(scores: dict[str, float]) -> str:
-    return f"PSNR {scores['psnr']:.2f} dB, SSIM {scores['ssim']:.3f}"
-
-
-def _score(
-    scan: RawScan,
-    indices: list[int],
-    factor: float,
-    images: np.ndarray,
-    records: list[Record],
-) -> None:
-    """Add the scores of each image, and of zero filling, to its record."""
-    import torch
-
-    from deepinv_dgec.comparison.full_scans import Sampling, slice_problems
-    from deepinv_dgec.scan import zero_filled
-
-    count = scan.shape[1]
-    for row, index in enumerate(indices):
-        for frame, problem in slice_problems(
-            scan, index, Sampling(factor), range(count)
-        ):
-            pair = torch.from_numpy(images[row, frame]), zero_filled(problem.kspace)
-            for key, image in zip(_SCORED, pair, strict=True):
-                records[row * count + frame][key] = problem.score(image)
+        return report | scores.means(records) | {"images": records}
