@@ -11,9 +11,9 @@ from torch import Tensor
 from deepinv_dgec.comparison.problem import Problem, against_full_scan
 from deepinv_dgec.io.oversampling import remove_oversampling
 from deepinv_dgec.io.raw import RawScan
-from deepinv_dgec.scan.evaluation import undersample
 from deepinv_dgec.scan.inputs import Array, as_tensor
 from deepinv_dgec.scan.slices import in_slice, kept_size
+from deepinv_dgec.scan.undersampling import undersample
 
 
 @dataclass(frozen=True)
