@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -19,8 +19,8 @@ from deepinv_dgec.physics.whitening import (
 from deepinv_dgec.scan.ghosts import without_ghosts
 from deepinv_dgec.scan.inputs import Slice
 from deepinv_dgec.scan.maps import CoarseMaps, find_maps
-from deepinv_dgec.scan.mixing import find_mixer, mean_snr
-from deepinv_dgec.scan.noise import noise_of
+from deepinv_dgec.scan.mixing import find_mixer, mean_snr, mixer_for_maps
+from deepinv_dgec.scan.noise import Noise, noise_of
 from deepinv_dgec.scan.sampling import CALIBRATION_SIZE
 from deepinv_dgec.scan.series import Region, Survey, sides, widened
 from deepinv_dgec.scan.trial import TRIAL_SIZE, Trial
@@ -55,6 +55,27 @@ class Calibration:
     #: The factor by which ``correct`` scales k-space, and so its noise.
     gain: float = 1.0
 
+    @classmethod
+    def of(
+        cls,
+        mixer: Tensor,
+        maps: Tensor,
+        noise: Noise,
+        source: str,
+        coarse: CoarseMaps | None,
+    ) -> Calibration:
+        """The calibration with what every report holds. ``source`` says where the maps came from."""
+        report = {
+            "noise": noise.source,
+            "sigma": noise_level(noise.covariance),
+            "coils": maps.shape[1],
+            "virtual_coils": len(mixer),
+            "coil_maps": source,
+            "sets": len(maps),
+        }
+        sigma = noise_level(mixer @ noise.covariance @ mixer.mH)
+        return cls(mixer, sigma, maps, report, coarse=coarse)
+
 
 def calibrate(scan: Slice, sets: int | None = None) -> Calibration:
     """Estimate whatever a non-empty slice was not given. ``sets=None`` detects a wrap."""
@@ -83,23 +104,13 @@ def calibrate_frames(
     if maps is not None or coils == 1:
         source = "none" if maps is None else "given"
         maps = torch.ones_like(scan.kspace)[None] if maps is None else maps
-        mixer, _ = find_mixer(
-            noise.plausible, maps.transpose(0, 1).flatten(1, 2), snr, False
-        )
+        mixer = mixer_for_maps(noise.plausible, maps, snr)
     else:
         source = "estimated"
         mixer, coarse, report = _estimate(survey, scan, noise.plausible, snr, sets)
         maps = coarse.at((height, width))
-    report |= {
-        "noise": noise.source,
-        "sigma": noise_level(noise.covariance),
-        "coils": coils,
-        "virtual_coils": len(mixer),
-        "coil_maps": source,
-        "sets": len(maps),
-    }
-    sigma = noise_level(mixer @ noise.covariance @ mixer.mH)
-    return Calibration(mixer, sigma, maps, report, coarse=coarse)
+    found = Calibration.of(mixer, maps, noise, source, coarse)
+    return replace(found, report=report | found.report)
 
 
 def _related(blocks: Tensor) -> bool:

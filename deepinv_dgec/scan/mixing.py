@@ -53,3 +53,8 @@ def find_mixer(
     # Eigenvectors come with any phase, which must not leak into the image.
     phase = back.gather(0, back.abs().argmax(0, keepdim=True)).sgn()
     return mixer * phase.T, back * phase.conj()
+
+
+def mixer_for_maps(covariance: Tensor, maps: Tensor, snr: float) -> Tensor:
+    """The matrix of :func:`find_mixer`, where maps ``[S, N, H, W]`` are known."""
+    return find_mixer(covariance, maps.transpose(0, 1).flatten(1, 2), snr, False)[0]

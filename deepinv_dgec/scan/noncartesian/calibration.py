@@ -26,7 +26,7 @@ from deepinv_dgec.physics.whitening import mix_coils, noise_level
 from deepinv_dgec.scan.calibration import Calibration
 from deepinv_dgec.scan.inputs import Slice
 from deepinv_dgec.scan.maps import CoarseMaps
-from deepinv_dgec.scan.mixing import find_mixer, mean_snr
+from deepinv_dgec.scan.mixing import find_mixer, mean_snr, mixer_for_maps
 from deepinv_dgec.scan.noise import noise_of
 from deepinv_dgec.scan.noncartesian.agreement import (
     doubt_about_half_spokes,
@@ -173,9 +173,7 @@ def calibrate_traced(frames: Sequence[Slice], sets: int | None = None) -> Calibr
         source = "none" if maps is None else "given"
         maps = scan.kspace.new_ones(1, 1, height, width) if maps is None else maps
         snr = _even_snr(scan, noise.plausible)
-        mixer, _ = find_mixer(
-            noise.plausible, maps.transpose(0, 1).flatten(1, 2), snr, False
-        )
+        mixer = mixer_for_maps(noise.plausible, maps, snr)
     else:
         mixer, coarse, excess, doubtful_maps = _estimate(scan, noise.plausible)
         source, maps, doubt = (
@@ -185,16 +183,13 @@ def calibrate_traced(frames: Sequence[Slice], sets: int | None = None) -> Calibr
         )
         if noise.source == "estimated" and excess > 1:
             noise = noise_of(scan, NoiseBound(bound * excess**2, False))
-    report = {
-        "noise": noise.source,
-        "sigma": noise_level(noise.covariance),
-        "coils": len(scan.kspace),
-        "virtual_coils": len(mixer),
-        "coil_maps": source,
-        "sets": len(maps),
-        "disagreement": share,
-    }
-    report |= corrections.report()
+    found = Calibration.of(mixer, maps, noise, source, coarse)
     gain = corrections.gain(traced(frame).size)
-    sigma = gain * noise_level(mixer @ noise.covariance @ mixer.mH)
-    return Calibration(mixer, sigma, maps, report, corrections, doubt, coarse, gain)
+    return replace(
+        found,
+        sigma=gain * found.sigma,
+        report=found.report | {"disagreement": share} | corrections.report(),
+        correct=corrections,
+        doubt=doubt,
+        gain=gain,
+    )
