@@ -39,10 +39,6 @@ def unpack(y: Tensor, physics: LinearPhysics) -> tuple[Tensor, Tensor, Tensor | 
             raise ValueError(
                 f"The coil maps, {list(physics.coil_maps.shape)}, do not match the shape of y, {list(y.shape)}."
             )
-        if not peak(maps).isfinite().all():
-            raise ValueError(
-                "The coil maps hold NaN or infinite values. Set those to zero."
-            )
     fits = all(m in (1, n) for m, n in zip(mask.shape[-2:], y.shape[-2:], strict=True))
     if mask.ndim != 4 or not fits or len(mask) not in (1, len(y)):
         raise ValueError(
@@ -258,6 +254,10 @@ def normalise_maps(
 ) -> tuple[Coils, Tensor, Tensor | None]:
     """The coils, the factor that was taken out of their maps, and their support."""
     largest = peak(maps)
+    if not largest.isfinite().all():
+        raise ValueError(
+            "The coil maps hold NaN or infinite values. Set those to zero."
+        )
     maps = (maps * per_image(1 / largest)[..., None]).to(dtype)
     energy = power(maps).sum(2)
     inside = energy > 1e-10

@@ -122,10 +122,6 @@ def unpack(
         raise ValueError(
             f"This {name} takes real y of shape {['B', 2, maps.shape[2], *layout]}, got {y.dtype} {list(y.shape)}."
         )
-    if not peak(maps).isfinite().all():
-        raise ValueError(
-            "The coil maps hold NaN or infinite values. Set those to zero."
-        )
     trajectories = physics.trajectories(len(y))
     if not all(k.mask.any() for k in trajectories):
         raise ValueError("The mask is empty: it samples no point of k-space.")
