@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from deepinv_dgec import CorrCorr
-from deepinv_dgec.io.images import find_images, read_images
+from deepinv_dgec.io.images import list_images, read_images
 from deepinv_dgec.physics.masks import centred_slice
 from deepinv_dgec.scan.evaluation import compare
 from deepinv_dgec.training import PosterDenoiser, train
@@ -41,12 +41,14 @@ class Setup:
 
     def test_images(self, size: int) -> Tensor:
         """Ten slices, evenly spaced through the test folder."""
-        slices = [x for p in find_images(self.data / "test") for x in read_images(p)]
+        slices = [
+            x for p in list_images(self.data / "test").files for x in read_images(p)
+        ]
         return _crop(slices[:: max(1, len(slices) // N_TEST)][:N_TEST], size)
 
     def validation_images(self, size: int) -> Tensor:
         """The middle slice of one file per hold-out pattern."""
-        paths, slices = find_images(self.data / "train"), []
+        paths, slices = list_images(self.data / "train").files, []
         for pattern in self.hold_out:
             if not (matches := [path for path in paths if path.match(pattern)]):
                 raise ValueError(f"no training file matches --hold-out {pattern}.")

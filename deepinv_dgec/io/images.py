@@ -22,7 +22,7 @@ _STORED_IMAGES = ("reconstruction_rss", "reconstruction_esc", "reconstruction")
 
 
 def list_images(folder: str | os.PathLike[str]) -> Listing:
-    """As :func:`find_images`, along with what was left out."""
+    """The files under a folder that :func:`read_images` takes, in sorted order, and what was left out."""
     if not Path(folder).is_dir():
         raise ValueError(f"{folder} is not a folder; name a folder of images")
 
@@ -31,16 +31,6 @@ def list_images(folder: str | os.PathLike[str]) -> Listing:
         return None if wanted else "not an image or k-space format"
 
     return list_folder(Path(folder), objection)
-
-
-def find_images(folder: str | os.PathLike[str]) -> list[Path]:
-    r"""
-    List the files under a folder that :func:`read_images` takes.
-
-    :param str, os.PathLike folder: searched recursively, following links; hidden files are skipped.
-    :return: the paths, sorted.
-    """
-    return list_images(folder).files
 
 
 def read_images(path: str | os.PathLike[str], **layout: Any) -> np.ndarray:

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from deepinv_dgec.io.fourier import to_kspace
-from deepinv_dgec.io.images import find_images, read_images
+from deepinv_dgec.io.images import list_images, read_images
 
 IMAGES = np.arange(2 * 6 * 8, dtype=np.uint16).reshape(2, 6, 8) * 500
 
@@ -42,7 +42,7 @@ SAVERS = {
 @pytest.mark.parametrize("name", SAVERS)
 def test_stacks(tmp_path, name):
     SAVERS[name](path := tmp_path / name)
-    assert find_images(tmp_path) == [path]
+    assert list_images(tmp_path).files == [path]
     assert read_images(path).dtype == np.float32
     assert_allclose(read_images(path), IMAGES, atol=0.01)
     path.write_bytes(path.read_bytes()[:-40])
@@ -72,7 +72,7 @@ def test_hidden_and_unrelated_files_are_skipped(tmp_path):
     ):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert find_images(tmp_path) == [tmp_path / "a/c.npy", tmp_path / "b.PNG"]
+    assert list_images(tmp_path).files == [tmp_path / "a/c.npy", tmp_path / "b.PNG"]
 
 
 def test_kspace_is_not_trained_on(tmp_path, make_kspace):

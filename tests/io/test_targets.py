@@ -8,7 +8,7 @@ from scipy.io import savemat
 
 from deepinv_dgec.io import write_images
 from deepinv_dgec.io.fourier import crop, to_image
-from deepinv_dgec.io.images import find_images, read_images
+from deepinv_dgec.io.images import list_images, read_images
 
 LINES = (np.arange(48) % 6 != 1) | (abs(np.arange(48) - 24) < 6)
 
@@ -57,7 +57,7 @@ def cfl(array):
 )
 def test_raw_files_give_the_image_only_if_fully_sampled(kspace, save, layout):
     path = save(kspace)
-    assert [found.name for found in find_images(".")] == [path]
+    assert [found.name for found in list_images(".").files] == [path]
     assert_allclose(read_images(path, **layout), [rss(kspace)], atol=1e-4)
     with pytest.raises(ValueError, match="undersampled"):
         read_images(save(kspace * LINES), **layout)
