@@ -12,6 +12,7 @@ import torch
 from torch.nn.functional import avg_pool2d
 
 from benchmarks import problems
+from benchmarks.table import miss_cells
 from deepinv_dgec import DGEC, reconstruct
 from deepinv_dgec.comparison.table import Row
 from deepinv_dgec.physics import estimate_sigma
@@ -51,12 +52,10 @@ def simulated_error(args: Namespace) -> list[Row]:
     rows = []
     for group, values in results.items():
         misses, correlations, costs = zip(*values, strict=True)
-        given = [miss for miss in misses if not math.isnan(miss)] or [math.nan]
         rows.append(
             {
                 "problem": group,
-                "within 2 dB": f"{sum(abs(miss) <= 2 for miss in misses)} of {len(misses)}",
-                "range of the miss": f"{min(given):+.1f} to {max(given):+.1f} dB",
+                **miss_cells(misses),
                 "median correlation": f"{median(correlations):.2f}",
                 "extra time": f"{median(costs):.1%}",
             }

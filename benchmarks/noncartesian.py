@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 import sys
 from argparse import Namespace
@@ -15,9 +14,9 @@ from typing import TypeVar
 from benchmarks import noncartesian_scans as scans
 from benchmarks.noncartesian_rival import tuned_bart
 from benchmarks.sweep import true_error
-from benchmarks.table import save_panel
+from benchmarks.table import miss_cells, save_panel
 from deepinv_dgec import DGEC, CorrCorr, reconstruct
-from deepinv_dgec.comparison.table import Row
+from deepinv_dgec.comparison.table import Row, lead
 from deepinv_dgec.comparison.tuning import Tuner, measure
 from deepinv_dgec.scan import Reconstruction
 
@@ -71,8 +70,7 @@ def _row(group: str, runs: list[dict[str, float]]) -> Row:
     row: Row = {"problem": group, "D-GEC": f"{fmean(values['psnr']):.2f}"}
     for key in "dB over BART", "with refill":
         if gains := values.get(key):
-            worst = f" (worst {min(gains):+.2f})" * (len(gains) > 1)
-            row[key] = f"{fmean(gains):+.2f}{worst}"
+            row[key] = lead(gains)
     return row | {
         "time": f"{geometric_mean(values['time']):.2f}x",
         "slowest": f"{max(values['time']):.2f}x",
@@ -110,15 +108,5 @@ def noncartesian_error(args: Namespace) -> list[Row]:
         true = true_error(result.image, problem.truth, free_phase=several)
         return float(10 * (result.error.square().mean() / true.mean()).log10())
 
-    rows: list[Row] = []
-    problems = scans.simulated(args.data, args.every)
-    for group, misses in _grouped(problems, miss, args.only).items():
-        shown = [m for m in misses if not math.isnan(m)] or [math.nan]
-        rows.append(
-            {
-                "problem": group,
-                "within 2 dB": f"{sum(abs(m) <= 2 for m in misses)} of {len(misses)}",
-                "range of the miss": f"{min(shown):+.1f} to {max(shown):+.1f} dB",
-            }
-        )
-    return rows
+    groups = _grouped(scans.simulated(args.data, args.every), miss, args.only)
+    return [{"problem": group} | miss_cells(each) for group, each in groups.items()]

@@ -14,6 +14,7 @@ from torch.nn.functional import interpolate
 
 from deepinv_dgec.comparison.problem import Problem, against_full_scan
 from deepinv_dgec.io import open_scan
+from deepinv_dgec.io.fourier import crop
 from deepinv_dgec.physics.masks import (
     LineMaskGenerator,
     PointMaskGenerator,
@@ -100,7 +101,7 @@ def subjects(folder: Path, side: int) -> Iterator[tuple[int, str, Tensor]]:
                 to_channels(x[None, None]), (side, side), mode="bicubic"
             )
             x = to_complex(parts)[0, 0]
-        yield seed, name, x[tuple(centred_slice(n, side) for n in x.shape)]
+        yield seed, name, crop(x, (side, side))
 
 
 def square_images(folder: Path, side: int) -> Iterator[tuple[int, str, Tensor]]:
@@ -138,8 +139,7 @@ def simulated(
 def sharp(folder: Path, every: int = 1) -> Iterator[Problem]:
     """8 coils at 70 dB SNR, cropped to half of k-space so that its edge is mostly signal."""
     for seed, name, x in images(folder, every):
-        rows, columns = (centred_slice(n, n // 4 * 2) for n in x.shape)
-        x = ifft2c(fft2c(x)[rows, columns])
+        x = ifft2c(crop(fft2c(x), [n // 4 * 2 for n in x.shape]))
         y, _ = simulate_scan(
             to_channels(x[None, None]), torch.ones(x.shape), 8, 70, seed
         )

@@ -13,7 +13,7 @@ from benchmarks import problems
 from benchmarks.sweep import measure
 from benchmarks.sweep_scans import load_sources, sweep_scans
 from deepinv_dgec.comparison import methods, rivals
-from deepinv_dgec.comparison.table import Row
+from deepinv_dgec.comparison.table import Row, lead
 from deepinv_dgec.comparison.tuning import Tuner
 from deepinv_dgec.optim import DGEC
 from deepinv_dgec.tensors import box_mean, to_complex
@@ -48,8 +48,8 @@ def stability(args: Namespace) -> list[Row]:
         rows.append(
             {
                 "problem": group,
-                "60 iterations over default": f"{fmean(late):+.2f} (worst {min(late):+.2f})",
-                "default over zero filling": f"{fmean(gain):+.2f} (worst {min(gain):+.2f})",
+                "60 iterations over default": lead(late),
+                "default over zero filling": lead(gain),
                 "long runs restarted": f"{sum(restarts)} of {len(values)}",
             }
         )
@@ -142,9 +142,7 @@ def ablation(args: Namespace) -> list[Row]:
         ):
             gains = [a["psnr"] - b["psnr"] for a, b in zip(ours, theirs, strict=True)]
             diverged = sum(r["diverged"] for r in ours)
-            row[label] = (
-                f"{fmean(gains):+.2f} (worst {min(gains):+.2f}), {diverged} of {len(ours)} diverge"
-            )
+            row[label] = f"{lead(gains)}, {diverged} of {len(ours)} diverge"
         rows.append(
             row | {"iterations": f"{fmean(r['iterations'] for r in runs[0]):.1f}"}
         )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -24,6 +26,15 @@ def _cells(rows: list[Row]) -> Row:
         gains = [ours["psnr"] - theirs["psnr"] for ours, theirs in pairs]
         cells["dB over bart"] = lead(gains)
     return cells
+
+
+def miss_cells(misses: Sequence[float]) -> Row:
+    """How many error maps are within 2 dB, and the range of their misses. A withheld one is NaN."""
+    given = [miss for miss in misses if not math.isnan(miss)] or [math.nan]
+    return {
+        "within 2 dB": f"{sum(abs(miss) <= 2 for miss in misses)} of {len(misses)}",
+        "range of the miss": f"{min(given):+.1f} to {max(given):+.1f} dB",
+    }
 
 
 def report(rows: list[Row]) -> str:

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from deepinv_dgec import CorrCorr
+from deepinv_dgec.io.fourier import crop
 from deepinv_dgec.io.images import list_images, read_images
-from deepinv_dgec.physics.masks import centred_slice
 from deepinv_dgec.scan.evaluation import compare
 from deepinv_dgec.training import PosterDenoiser, train
 
@@ -83,7 +83,7 @@ def _crop(slices: Sequence[object], size: int) -> Tensor:
     images = [torch.as_tensor(x).abs() for x in slices]
     if not images or any(min(x.shape) < size for x in images):
         raise ValueError(f"--data must hold images of at least {size} by {size}.")
-    crops = [x[tuple(centred_slice(n, size) for n in x.shape)] for x in images]
+    crops = [crop(x, (size, size)) for x in images]
     return torch.stack([x / x.max() for x in crops])[:, None]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 from collections import defaultdict
+from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
 from statistics import fmean
@@ -60,7 +61,7 @@ def grouped(rows: list[Row], *keys: str) -> dict[tuple[str, ...], list[Row]]:
     return groups
 
 
-def lead(gains: list[float]) -> str:
+def lead(gains: Sequence[float]) -> str:
     """The mean of some gains in dB, and the worst of them."""
     worst = f" (worst {min(gains):+.2f})" if len(gains) > 1 else ""
     return f"{fmean(gains):+.2f}{worst}"
