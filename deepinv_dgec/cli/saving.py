@@ -66,7 +66,8 @@ def save(
     files |= encode(job.image, results.images, "image")
     job.protect()  # Again, for a file may have appeared during the reconstruction.
     # The record goes first, so that a kill never leaves an output that it does not list.
-    write_files((job.record.entries(files) if job.record else {}) | files)
+    with dicom.replacing(job.images, job.count, job.given):
+        write_files((job.record.entries(files) if job.record else {}) | files)
     if doubts := _doubts(results):
         say(
             f"warning: {job.source}: the error of {len(doubts)} image(s) cannot be predicted: {doubts[0]}"

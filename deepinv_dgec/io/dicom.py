@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import glob
 import io
 import math
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from importlib.metadata import version
@@ -54,6 +56,8 @@ _SERIES = {
 }
 #: The stored value of a withheld pixel. It shows as the largest error, and not as none.
 _PADDING = 2**16 - 1
+#: The least width of a file's number.
+_DIGITS = 4
 
 
 def _new_uid() -> str:
@@ -97,8 +101,51 @@ def file_names(path: Path, count: int) -> list[Path]:
     """The files that ``count`` images go to: numbered ones if ``path`` names DICOM, which holds one each."""
     if extension(path) != ".dcm" or count == 1:
         return [path]
-    digits = max(len(str(count)), 4)
+    digits = max(len(str(count)), _DIGITS)
     return [path.with_stem(f"{path.stem}_{n + 1:0{digits}}") for n in range(count)]
+
+
+@contextmanager
+def replacing(
+    paths: Iterable[Path], count: int, keep: Iterable[Path] = ()
+) -> Iterator[None]:
+    """
+    Once the block has written ``count`` images to each path, remove the rest of any longer series that it wrote over.
+
+    Those files would pass for further slices, and may be another patient's. The inputs in ``keep`` stay.
+    """
+    inputs = [path for path in keep if path.exists()]
+    rest = [
+        name
+        for path in paths
+        for name in _beyond(path, count)
+        if not any(map(name.samefile, inputs))
+    ]
+    yield
+    for name in rest:
+        name.unlink(missing_ok=True)
+
+
+def _beyond(path: Path, count: int) -> list[Path]:
+    """The other numbered files of our series to which the files for ``count`` images belong now."""
+    if len(names := file_names(path, count)) < 2:
+        return []
+    pattern = f"{glob.escape(path.stem)}_{'[0-9]' * _DIGITS}{path.suffix}"
+    numbered = set(path.parent.glob(pattern))
+    if not (others := numbered - set(names)):
+        return []
+    replaced = set(map(_our_series, names)) - {None}
+    return [name for name in others if _our_series(name) in replaced]
+
+
+def _our_series(path: Path) -> str | None:
+    # A file that cannot be read is not known to be ours.
+    with suppress(Exception):
+        if path.is_file():
+            dataset = library().dcmread(path, stop_before_pixels=True)
+            if dataset.Manufacturer == MANUFACTURER:
+                return str(dataset.SeriesInstanceUID)
+    return None
 
 
 def is_oriented(geometry: Geometry | None) -> bool:

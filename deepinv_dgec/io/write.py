@@ -51,7 +51,7 @@ def write_images(
     Like :func:`numpy.save`, it replaces any file of that name. That file's mode is kept.
 
     :param str, os.PathLike path: ends in npy, cfl, nii, nii.gz, dcm, h5, png or gif. Several images in DICOM go to
-        numbered files.
+        numbered files, which replace all of an earlier series of that name.
     :param images: an array or a CPU tensor: ``[H, W]``, ``[slices, H, W]``, ``[slices, frames, H, W]`` or
         ``[slices, echoes, frames, H, W]``.
     :param Geometry geometry: for NIfTI and DICOM, where the voxels lie.
@@ -66,7 +66,9 @@ def write_images(
     if images.ndim < 4:
         images = images.reshape(-1, 1, *images.shape[-2:])
     study = dicom.Study(dicom.read_identity(Path(like)) if like else {})
-    write_files(encode_images(Path(path), images, geometry, bart_dims, study))
+    files = encode_images(Path(path), images, geometry, bart_dims, study)
+    with dicom.replacing([Path(path)], len(files), [Path(like)] if like else []):
+        write_files(files)
 
 
 def encode_images(

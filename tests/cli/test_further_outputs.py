@@ -152,3 +152,9 @@ def test_saved_maps_of_some_slices_of_a_volume_can_be_given_back(kspace):
     assert dgec("v.npy", "x.npy", *options, "--save-maps", "m.npy") == 0
     assert dgec("v.npy", "y.npy", *options, "--maps", "m.npy") == 0
     assert difference(abs(np.load("y.npy")), abs(np.load("x.npy"))) < 0.02
+
+
+def test_no_slice_of_the_last_scan_stays_among_the_dicom_files():
+    write_images("x.dcm", np.ones((3, 1, 4, 4)))
+    assert dgec("scans/k.npy", "x.dcm") == 0
+    assert sorted(map(str, Path().glob("*.dcm"))) == ["x_0001.dcm", "x_0002.dcm"]

@@ -113,3 +113,13 @@ def test_dcm2niix_gives_our_nifti(tmp_path, frames, hand):
     )
     assert_allclose(theirs.affine, ours.affine, atol=1e-3)
     assert_allclose(theirs.get_fdata(), ours.get_fdata(), atol=1e-10)
+
+
+def test_a_shorter_series_replaces_all_of_a_longer_one(tmp_path):
+    write_images(tmp_path / "x.dcm", IMAGES[:, 0])
+    shutil.copy(tmp_path / "x_0006.dcm", tmp_path / "x_best.dcm")
+    write_images(tmp_path / "x_0005.dcm", IMAGES[:1, 0, :1])
+    write_images(tmp_path / "x.dcm", IMAGES[:1, 0], like=tmp_path / "x_0004.dcm")
+    # 4 is an input, 5 is another series, and the copy has a name of the user's.
+    left = sorted(path.stem[2:] for path in tmp_path.iterdir())
+    assert left == ["0001", "0002", "0004", "0005", "best"]
