@@ -63,15 +63,27 @@ class Arguments:
             return self._array(self.kspace)
         given = self.mask, self.trajectory, self.shape, self.check_layout
         array = Lettered(self.kspace, self.axes, *given)
+        if self.check_layout:
+            self._check_trajectory(array)
         maps = None if self.coil_maps is None else array.maps(self.coil_maps)
         return self._slices(array.scan, array.masks, maps, array.restore)
+
+    def _check_trajectory(self, array: Lettered) -> None:
+        """Hold the middle slice against its trajectory, as a file's reader does."""
+        raw, middle = array.scan, array.scan.shape[0] // 2
+        if raw.read_trajectory:
+            data = raw.read(middle), raw.read_trajectory(middle), raw.image_size
+            mask = None if (masks := array.masks) is None else masks[middle]
+            TracedScan(*data, mask, None, None, None, self.device, check_layout=True)
 
     def _array(self, kspace: Array) -> Source:
         given = self.mask, self.coil_maps, self.sigma, self.noise, self.device
         scan = (
             Scan(kspace, *given, self.check_layout)
             if self.trajectory is None
-            else TracedScan(kspace, self.trajectory, self.shape, *given)
+            else TracedScan(
+                kspace, self.trajectory, self.shape, *given, self.check_layout
+            )
         )
         counts = (1, len(scan)) if self.share_maps else (len(scan), 1)
         return Source(

@@ -211,8 +211,8 @@ def reconstruct(
     :param int sets: sets of maps to estimate. By default 2 if the field of view wraps, else 1.
     :param bool refill: keep the measured samples, noise included, and let the model fill
         in only the others. By default the image is denoised. It has no effect with ``coil_maps``.
-    :param bool check_layout: refuse an array that looks like coil images, or has its coils
-        last or DC in the corner.
+    :param bool check_layout: refuse an array that looks like coil images, has its coils
+        last or DC in the corner, or is not in the order of its trajectory.
     :raises ValueError: for input that would not give a right image, with the remedy.
 
     |sep|

@@ -284,7 +284,8 @@ SHUFFLED = SPOKES[torch.randperm(32, generator=torch.Generator().manual_seed(0))
         (SPOKES[0], {}, "If those are coils"),
         (SPOKES.transpose(0, 1), {}, "does not fit k-space"),
         (SHUFFLED, {}, "does not fit the data: where the shots cross"),
-        (SPOKES.roll(40, 1), {}, "does not fit the data, whose signal peaks"),
+        (SPOKES.roll(40, 1), {}, "does not fit the data, whose brightest samples"),
+        (SPOKES.roll(40, 1), {"check_layout": False}, "whose signal peaks"),
         (SPOKES / SIDE, {"shape": (SIDE, SIDE)}, "cycles per field of view"),
         (SPOKES * 2 * math.pi / SIDE, {}, "cycles per field of view"),
         (SPOKES * 4, {"shape": (SIDE, SIDE)}, "cycles per field of view"),
@@ -299,3 +300,14 @@ SHUFFLED = SPOKES[torch.randperm(32, generator=torch.Generator().manual_seed(0))
 def test_bad_trajectories_are_refused(points, options, message):
     with pytest.raises(ValueError, match=message):
         reconstruct(measure(head(), SPOKES), trajectory=points, **options)
+
+
+@pytest.mark.parametrize("axes", [None, "cxy"])
+def test_samples_in_another_order_are_refused(axes):
+    kspace = measure(head(), SPOKES)
+    order = torch.randperm(
+        kspace[0].numel(), generator=torch.Generator().manual_seed(0)
+    )
+    scrambled = kspace.flatten(1)[:, order].view_as(kspace)
+    with pytest.raises(ValueError, match="brightest samples"):
+        reconstruct(scrambled, axes=axes, trajectory=SPOKES)

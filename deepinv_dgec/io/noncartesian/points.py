@@ -105,6 +105,14 @@ def three_dimensional(why: str) -> ValueError:
     )
 
 
+def is_scrambled(samples: np.ndarray, points: np.ndarray) -> bool:
+    """Whether non-zero ``[coils, n]`` has bright samples, but not where ``[n, 2]`` lies nearest the centre."""
+    energy = np.square(np.abs(samples) / np.abs(samples).max()).sum(axis=0)
+    bright = np.sum(energy >= max(np.quantile(energy, 0.99), 10 * np.median(energy)))
+    central = energy[np.argsort(radii(points))[:bright]]
+    return bool(bright >= 8 and np.median(central) < np.quantile(energy, 0.75))
+
+
 def check_image(kspace: np.ndarray, points: np.ndarray, force: bool) -> None:
     """Refuse EPI, and k-space ``[coils, shots, samples]`` that was not measured at ``[shots, samples, 2]``."""
     if not np.isfinite(kspace).all():
@@ -116,10 +124,7 @@ def check_image(kspace: np.ndarray, points: np.ndarray, force: bool) -> None:
     steps /= np.abs(steps)
     if abs(np.mean(steps**2)) > 0.8 and abs(np.mean(steps)) < 0.5:
         raise unsupported("EPI (its trajectory runs to and fro along parallel lines)")
-    energy = np.square(np.abs(kspace[:, held]) / np.abs(kspace).max()).sum(axis=0)
-    bright = np.sum(energy >= max(np.quantile(energy, 0.99), 10 * np.median(energy)))
-    central = energy[np.argsort(radii(points)[held])[:bright]]
-    if bright >= 8 and np.median(central) < np.quantile(energy, 0.75):
+    if is_scrambled(kspace[:, held], points[held]):
         doubt(
             "its brightest samples are not those that the trajectory puts near the centre of "
             f"k-space, so {option('trajectory')} is another scan's or in another order",

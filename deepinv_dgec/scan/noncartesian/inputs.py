@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from deepinv_dgec.io.noncartesian.points import are_readouts
+from deepinv_dgec.io.noncartesian.points import are_readouts, is_scrambled
 from deepinv_dgec.io.noncartesian.units import resolved_shape
 from deepinv_dgec.layout import MAX_SLICE, fit_maps
 from deepinv_dgec.physics.centre import RADIUS
+from deepinv_dgec.physics.disagreement import REMEDY
 from deepinv_dgec.physics.nufft import Trajectory
 from deepinv_dgec.physics.problem import MAX_PIXELS
 from deepinv_dgec.scan.inputs import MIN_SIDE, Array, Scan, Slice, as_tensor
@@ -134,6 +135,7 @@ class TracedScan(Scan):
         sigma: float | Array | None,
         noise: Array | None,
         device: torch.device,
+        check_layout: bool = False,
     ) -> None:
         super().__init__(kspace, mask, None, sigma, noise, device, check_layout=False)
         self.points = as_points(trajectory, self.kspace.shape)
@@ -146,6 +148,26 @@ class TracedScan(Scan):
         self.maps = (
             None if coil_maps is None else fit_maps(coil_maps, grid, "coil_maps")
         )
+        if check_layout:
+            self._require_order(self.peaks.index(max(self.peaks)))
+
+    def _require_order(self, index: int) -> None:
+        """Refuse samples in the wrong order. Later, their brightest would be taken for spikes, and the rest for noise."""
+        kspace = as_tensor(self.kspace[index], "kspace").cpu()
+        points = self.points[index % len(self.points)].cpu()
+        given = None if self.masks is None else self.masks[index].cpu()
+        mask = self._measured(kspace, points, given)
+        if mask.any() and is_scrambled(kspace[:, mask].numpy(), points[mask].numpy()):
+            raise ValueError(
+                f"The trajectory does not fit the data, whose brightest samples are not near its centre. {REMEDY} "
+                "If it is right as it is, pass check_layout=False."
+            )
+
+    def _measured(self, kspace: Tensor, points: Tensor, given: Tensor | None) -> Tensor:
+        # Samples past the edge would fold back in, as detail that the image cannot hold.
+        inside = (points.abs() <= points.new_tensor(self.size) / 2 + 0.5).all(-1)
+        mask = kspace.any(0) & inside & ~_padding(points)
+        return mask if given is None else mask & given
 
     @staticmethod
     def check_size(shape: tuple[int, ...]) -> None:
@@ -153,14 +175,7 @@ class TracedScan(Scan):
 
     def sampled(self, index: int, kspace: Tensor, given: Tensor | None) -> Slice:
         points = self.points[index % len(self.points)].to(self.device)
-        # Samples past the edge would fold back in, as detail that the image cannot hold.
-        inside = (points.abs() <= points.new_tensor(self.size) / 2 + 0.5).all(-1)
-        mask = (
-            kspace.any(0)
-            & inside
-            & ~_padding(points)
-            & (True if given is None else given)
-        )
+        mask = self._measured(kspace, points, given)
         spikes = _spikes(kspace, points, mask)
         mask = mask & ~spikes
         trajectory = Trajectory(points, mask, self.size)
