@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -77,16 +77,22 @@ class Lettered:
         slices, echoes, frames, coils, *size = (
             math.prod(self._lengths(a)) for a in "setcxy"
         )
+        lengths = slices, echoes * frames, coils, *size
+        image_size = read_trajectory = None
+        if trajectory is not None:
+            image_size, read_trajectory = self._trace(
+                trajectory, shape, lengths, volume
+            )
         self.scan = RawScan(
             "an array",
-            (slices, echoes * frames, coils, *size),
+            lengths,
             self._read,
+            image_size=image_size,
+            read_trajectory=read_trajectory,
             volume=volume,
         )
         self.scan.split_frames(echoes)
-        if trajectory is not None:
-            self._trace(trajectory, shape)
-        elif check_layout:
+        if trajectory is None and check_layout:
             self._require_kspace()
 
     def _lengths(self, letters: str) -> list[int]:
@@ -179,10 +185,17 @@ class Lettered:
             if frame.any():
                 return require_centred_kspace(_numpy(as_tensor(frame, "kspace")))
 
-    def _trace(self, trajectory: Array, shape: Sequence[int] | None) -> None:
+    def _trace(
+        self,
+        trajectory: Array,
+        shape: Sequence[int] | None,
+        lengths: Sequence[int],
+        volume: bool,
+    ) -> tuple[tuple[int, int], Callable[[int], np.ndarray]]:
+        """The image's size, and the reader of each slice's points, for a scan of these ``lengths``."""
         given = tuple(np.shape(trajectory))
-        frames, coils, *readouts = self.scan.shape[1:]
-        leading = self._lengths("et" if self.scan.volume else "set")
+        frames, coils, *readouts = lengths[1:]
+        leading = self._lengths("et" if volume else "set")
         if len(given[:-3]) > len(leading) or any(
             n not in (1, m) for n, m in zip(given[-4::-1], leading[::-1], strict=False)
         ):
@@ -193,10 +206,11 @@ class Lettered:
         count = math.prod(given[:-3])
         points = as_tensor(trajectory, "trajectory").reshape(count, *given[-3:])
         points = as_points(points, (count, coils, *readouts))
-        self.scan.image_size = image_shape(points, shape)
         which = np.broadcast_to(np.arange(count).reshape(given[:-3]), leading)
         which = which.reshape(-1, frames)[:, : frames if count > 1 else 1]
-        self.scan.read_trajectory = lambda n: _numpy(points)[which[n % len(which)]]
+        return image_shape(points, shape), lambda n: _numpy(points)[
+            which[n % len(which)]
+        ]
 
     @property
     def masks(self) -> np.ndarray | None:

@@ -6,7 +6,8 @@ import torch
 
 from deepinv_dgec import prepare, reconstruct
 from deepinv_dgec.io.fourier import to_kspace
-from deepinv_dgec.physics import biot_savart_maps
+from deepinv_dgec.io.limits import MAX_AXIS
+from deepinv_dgec.physics import biot_savart_maps, spiral_trajectory
 from deepinv_dgec.scan.arguments import Arguments
 
 LENGTHS = {"s": 2, "e": 3, "t": 4, "c": 2, "x": 16, "y": 12, "z": 10}
@@ -108,3 +109,12 @@ def test_a_stack_of_trajectories_that_change_with_time():
     np.testing.assert_allclose(result.image, image, atol=2e-2)
     with pytest.raises(ValueError, match=r"\(3, 16, 16, 2\)"):
         reconstruct(kspace, axes="ctzxy", trajectory=points[:2], **options)
+
+
+def test_a_shot_may_be_longer_than_any_side_of_an_image():
+    points = spiral_trajectory(16, 1, edge=0.8, oversampling=80)
+    assert points.shape[1] > MAX_AXIS
+    kspace = torch.exp(-points.square().sum(-1) / 8)[None] + 0j
+    options = {"trajectory": points, "shape": (16, 16), "model": adjoint}
+    lettered = reconstruct(kspace, axes="cxy", **options)
+    torch.testing.assert_close(lettered.image, reconstruct(kspace, **options).image)
