@@ -41,7 +41,7 @@ def train_error_map(
     Each scan's result is kept in a folder beside ``output``, so the same call resumes a run that was killed.
 
     :param str, pathlib.Path folder: the images, as for :func:`~deepinv_dgec.training.train`.
-    :param str, pathlib.Path output: the ``.safetensors`` file to write.
+    :param str, pathlib.Path output: the ``.safetensors`` file to write. Only an earlier output is replaced.
     :param str, pathlib.Path weights: the denoiser's, as :class:`~deepinv_dgec.CorrCorr` takes them.
     :param str, pathlib.Path init: an earlier output to start from, which takes fewer scans and steps.
     :param int scans: number of scans.
@@ -50,6 +50,7 @@ def train_error_map(
     """
     if Path(output).suffix != ".safetensors":
         raise ValueError(f"The output must end in .safetensors, got {output}.")
+    _check_replaceable(Path(output))
     start = None
     if init is not None:
         load_weights(init, start := ErrorNet())
@@ -71,6 +72,17 @@ def train_error_map(
     network.denoiser = fingerprint(denoiser)
     with atomic_path(output) as temporary:
         save_weights(network, temporary)
+
+
+def _check_replaceable(output: Path) -> None:
+    """An earlier output may be replaced, but no other weights."""
+    if output.exists():
+        try:
+            load_weights(output, ErrorNet())
+        except ValueError as error:
+            raise ValueError(
+                f"{output} exists, and holds no error map's network. Name a new file, so that trained weights are never lost."
+            ) from error
 
 
 class _Task:

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 
 from deepinv_dgec import DGEC, CorrCorr
@@ -40,3 +41,10 @@ def test_training_resumes_and_learns_the_total(tmp_path, head, scan, monkeypatch
         .solve(*scan()[1:])
         .calibrated
     )
+
+
+def test_a_denoisers_weights_are_never_written_over(folder, untrained):
+    before = untrained.read_bytes()
+    with pytest.raises(ValueError, match="holds no error map's network"):
+        train_error_map(folder, untrained, scans=2, steps=1)
+    assert untrained.read_bytes() == before
