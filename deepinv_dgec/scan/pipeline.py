@@ -228,6 +228,10 @@ def reconstruct(
         >>> result.image.shape, result.report[0]["acceleration"]
         (torch.Size([64, 64]), 2.0)
     """
+    if model is not None and (isinstance(model, type) or not callable(model)):
+        raise ValueError(
+            f"model must be a reconstructor, such as DGEC(CorrCorr(pretrained='large')), got {model!r}."
+        )
     device = _device(device, model, kspace)
     if isinstance(model, DGEC) and model.sigma is not None:
         # It is in the data's units, and the model will see them whitened and rescaled.

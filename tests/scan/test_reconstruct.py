@@ -184,3 +184,9 @@ def test_a_slice_of_noise_does_not_discredit_its_maps(phantom):
     kspace, model = scan.noise * scan.lines(), DGEC(max_iter=2)
     image = reconstruct(kspace, coil_maps=scan.maps, sigma=1e-3, model=model).image
     assert image.norm() < kspace.norm()
+
+
+@pytest.mark.parametrize("model", [DGEC, "large"])
+def test_a_class_or_a_name_is_no_model(phantom, model):
+    with pytest.raises(ValueError, match="must be a reconstructor"):
+        reconstruct(phantom().kspace, model=model)
