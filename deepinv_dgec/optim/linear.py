@@ -12,13 +12,16 @@ from deepinv_dgec.optim.gec import Estimate, Message, divergence
 from deepinv_dgec.physics.equations import Equations
 from deepinv_dgec.physics.problem import Problem
 from deepinv_dgec.physics.subbands import Subbands
-from deepinv_dgec.tensors import box_mean, per_image
+from deepinv_dgec.tensors import box_mean, choose, per_image
 
 MAX_ALPHA = 0.97
-#: For a series with several coils. A larger gain would feed the weak components what an unfinished solve leaves.
+#: For a series whose coils or masks couple its components. A larger gain would feed the weak ones what an
+#: unfinished solve leaves.
 MAX_SERIES_ALPHA = 0.85
 #: The share of the twin's input variance that follows the message's profile. The rest is spread evenly.
 PROFILE_SHARE = 0.8
+# Below this floor, a preconditioner is exact.
+_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,8 +94,11 @@ def solve_linear(
     images, corrections = images.transpose(0, 1), corrections.transpose(0, 1)
     if earlier is None:
         twin = inputs[1], outputs[1]
-        most = MAX_SERIES_ALPHA if problem.basis and not normal.diagonal else MAX_ALPHA
-        alpha = divergence(*twin, subbands).clamp(0, most)
+        alpha = divergence(*twin, subbands).clamp(0, MAX_ALPHA)
+        if problem.basis is not None:
+            floor = torch.zeros_like(normal.spectrum[:, :1]) + normal.floor()
+            coupled = floor.amax((1, 2, 3)) > _ROUNDING
+            alpha = choose(coupled, alpha.clamp(max=MAX_SERIES_ALPHA), alpha)
     else:
         assert earlier.twin is not None
         twin, alpha = earlier.twin, earlier.alpha

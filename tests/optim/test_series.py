@@ -159,7 +159,9 @@ def test_cmrxrecon_dataset(tmp_path):
     with h5py.File(path, "w", userblock_size=512) as file:
         file["kspace_single_full"] = stored
         file["kspace_single_full"].attrs["MATLAB_class"] = np.bytes_("single")
-    masks = RandomMaskGenerator((2, 4, *SIZE), 4, rng=torch.Generator().manual_seed(0))
+    masks = RandomMaskGenerator((2, 4, *SIZE), 4)
+    # The dataset would seed the mask by the file's path, which differs from run to run.
+    masks.step = lambda step=masks.step, **given: step(**given | {"seed": 2})
     item = CMRxReconSliceDataset(
         tmp_path,
         mask_dir=None,
@@ -169,7 +171,9 @@ def test_cmrxrecon_dataset(tmp_path):
     )[0]
     x, y = item["x"][None], item["y"][None]
     physics = DynamicMRI(item["params"]["mask"][None])
-    assert decibels(physics.A_adjoint(y) - x, DGEC()(y, physics) - x) > 3
+    result = DGEC().solve(y, physics)
+    assert not result.diverged
+    assert decibels(physics.A_adjoint(y) - x, result.image - x) > 5
 
 
 @pytest.mark.parametrize("length", [1, 4, 5, 32, 33, 60, 61, 1000])
