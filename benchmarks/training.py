@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks import problems
@@ -66,9 +66,12 @@ def _problems(data: Path, name: str) -> Iterator[Problem]:
     return problems.masked(name, problems.load_scan(data / "kspace" / f"{name}.npz"))
 
 
+def _image(problem: Problem, denoiser: CorrCorr) -> Tensor:
+    return reconstruct(problem.kspace, model=DGEC(denoiser), refill=True).image
+
+
 def _psnr(problem: Problem, denoiser: CorrCorr) -> float:
-    result = reconstruct(problem.kspace, model=DGEC(denoiser), refill=True)
-    return problem.score(result.image)["psnr"]
+    return problem.score(_image(problem, denoiser))["psnr"]
 
 
 def people(args: Namespace) -> list[Row]:
@@ -117,8 +120,8 @@ def fine_tuning(args: Namespace) -> list[Row]:
     ]
 
 
-def _adapted(kspace: Tensor, weights: str) -> nn.Module:
-    """The network after a few steps on held-out samples of one scan."""
+def _adapted(kspace: Tensor, weights: str) -> CorrCorr:
+    """The denoiser after a few steps on held-out samples of one scan."""
     with TemporaryDirectory() as folder:
         np.save(path := Path(folder, "scan.npy"), kspace.numpy())
         with open_scan(path, axes="cxy", domain="kspace") as scan:
@@ -127,24 +130,28 @@ def _adapted(kspace: Tensor, weights: str) -> nn.Module:
     task = SplittingTask(stream, stream, torch.device("cpu"))  # type: ignore[arg-type]
     steps, rate = ADAPTATION
     optimiser = Optimiser(CorrCorr(pretrained=weights).backbone, rate)
-    return optimise(task, optimiser, steps).network
+    return CorrCorr(optimise(task, optimiser, steps).network)
 
 
 def adaptation(args: Namespace) -> list[Row]:
-    """What each held-out scan with a line mask gains from training on its own samples."""
+    """The dB that each held-out scan with a line mask gains from training on its own samples."""
     rows, denoiser = [], CorrCorr(pretrained=args.weights)
     for name in _held_out(args.data):
         [problem] = (p for p in _problems(args.data, name) if "lines" in p.sampling)
         start = time.process_time()
-        before = _psnr(problem, denoiser)
+        plain = _image(problem, denoiser)
         middle = time.process_time()
-        after = _psnr(problem, CorrCorr(_adapted(problem.kspace, args.weights)))
+        adapted = _image(problem, _adapted(problem.kspace, args.weights))
+        seconds = f"{middle - start:.1f}, {time.process_time() - middle:.1f}"
+        before, after, mean = (
+            problem.score(x)["psnr"] for x in (plain, adapted, (plain + adapted) / 2)
+        )
         rows.append(
             {
                 "scan": name,
-                "dB gained": f"{after - before:+.2f}",
-                "CPU seconds": f"{middle - start:.1f}",
-                "adapted": f"{time.process_time() - middle:.1f}",
+                "adapted": f"{after - before:+.2f}",
+                "mean of both images": f"{mean - before:+.2f}",
+                "CPU seconds: plain, adapted": seconds,
             }
         )
     return rows
