@@ -12,7 +12,7 @@ demo: $(VENV)/.installed
 	$(BIN)/dgec demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
