@@ -176,7 +176,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--true-maps", action="store_true", help="give the coil maps")
 
     add = parser.add_argument_group("fine-tuning").add_argument
-    add("--tuning-steps", type=int, default=700, metavar="N")
+    add("--tuning-steps", type=int, default=1250, metavar="N")
     add("--undersample", type=float, metavar="R", help="train on scans at this rate")
 
     add = parser.add_argument_group(", ".join(POSTER)).add_argument
