@@ -8,9 +8,15 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from deepinv_dgec.cli.guard import check_replaceable, check_writable
+from deepinv_dgec.cli.guard import (
+    check_no_input,
+    check_replaceable,
+    check_writable,
+    identity,
+)
 from deepinv_dgec.cli.record import with_headers
 from deepinv_dgec.io.folders import extension
 
@@ -70,10 +76,12 @@ class Outputs:
         self._check(path := self.pictures / f"{name}.png")
         return path
 
+    @cached_property
+    def _identities(self) -> set[object]:
+        return {identity(path) for path in with_headers(self.inputs) if path.exists()}
+
     def _check(self, path: Path) -> None:
         check_writable(path)
-        inputs = filter(Path.exists, with_headers(self.inputs))
-        if path.exists() and any(map(path.samefile, inputs)):
-            raise ValueError(f"{path} is an input; choose another name for the output")
+        check_no_input(path, self._identities)
         if not (self.overwrite or _is_our_table(path)):
             check_replaceable(path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,24 @@ def check_writable(path: Path) -> None:
         raise ValueError(
             f"{folder} is not a folder that can be written to; choose another"
         )
+
+
+def real_path(path: Path) -> Path:
+    """As ``path.resolve()``, which fails on a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def identity(path: Path) -> object:
+    """The same for every name of a file: links, and other letter cases where they match."""
+    return (
+        (path.stat().st_dev, path.stat().st_ino) if path.exists() else real_path(path)
+    )
+
+
+def check_no_input(path: Path, inputs: Container[object]) -> None:
+    """Refuse an output that is an input under any name. ``inputs`` holds the :func:`identity` of each."""
+    if identity(path) in inputs:
+        raise ValueError(f"{path} is an input; choose another name for the output")
 
 
 def check_replaceable(path: Path) -> None:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from deepinv_dgec.cli.guard import check_replaceable, check_writable, existing_folder
+from deepinv_dgec.cli.guard import (
+    check_no_input,
+    check_replaceable,
+    check_writable,
+    existing_folder,
+    identity,
+    real_path,
+)
 from deepinv_dgec.cli.inputs import list_scans
 from deepinv_dgec.cli.record import Record, with_headers
 from deepinv_dgec.io.dicom import file_names
@@ -110,19 +116,22 @@ def plan_folder(request: Job, suffix: str) -> tuple[list[Job], Listing]:
 
 
 def _find_scans(request: Job) -> Listing:
-    root, outputs = _real(request.source), [_real(path) for path in request.arrays]
+    root, outputs = (
+        real_path(request.source),
+        [real_path(path) for path in request.arrays],
+    )
     if root in outputs:
         raise ValueError(
             "a rerun would take outputs for inputs; write to another folder"
         )
     # Outputs may lie inside the input folder, or be linked there, and so may the files that options name.
     outputs = [folder for folder in outputs if folder not in root.parents]
-    named = {_real(path) for path in request.given}
+    named = {real_path(path) for path in request.given}
 
     def objection(path: Path) -> str | None:
-        if path.is_dir() and any(map(_real(path).is_relative_to, outputs)):
+        if path.is_dir() and any(map(real_path(path).is_relative_to, outputs)):
             return "where outputs go"
-        return "named by an option" if _real(path) in named else None
+        return "named by an option" if real_path(path) in named else None
 
     return list_scans(request.source, objection)
 
@@ -130,7 +139,7 @@ def _find_scans(request: Job) -> Listing:
 def _check_outputs(jobs: Sequence[Job]) -> None:
     """Refuse what not even ``--overwrite`` permits."""
     inputs = {
-        _identity(p) for p in with_headers([*jobs[0].given, *(j.source for j in jobs)])
+        identity(p) for p in with_headers([*jobs[0].given, *(j.source for j in jobs)])
     }
     outputs: set[object] = set()
     for job in jobs:
@@ -139,29 +148,19 @@ def _check_outputs(jobs: Sequence[Job]) -> None:
         if job.maps:
             check_output(job.maps, MAP_EXTENSIONS)
         for path in job.files:
-            if _identity(path) in inputs:
-                raise ValueError(
-                    f"{path} is an input; choose another name for the output"
-                )
+            check_no_input(path, inputs)
             if _place(path) in outputs:
                 raise ValueError(f"{path} is taken; give each output a file of its own")
             outputs.add(_place(path))
             check_writable(path)
 
 
-def _real(path: Path) -> Path:
-    """As ``path.resolve()``, which fails on a loop of links."""
-    return Path(os.path.realpath(path))
-
-
-def _identity(path: Path) -> object:
-    """The same for every name of a file: links, and other letter cases where they match."""
-    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else _real(path)
-
-
 def _place(path: Path) -> str:
     """The same for names that a write would put in one place, whether or not they exist yet."""
-    place, folder = str(_real(path.parent) / path.name), _real(existing_folder(path))
+    place, folder = (
+        str(real_path(path.parent) / path.name),
+        real_path(existing_folder(path)),
+    )
     swapped = folder.parent / folder.name.swapcase()
-    ignores_case = swapped != folder and _identity(swapped) == _identity(folder)
+    ignores_case = swapped != folder and identity(swapped) == identity(folder)
     return place.casefold() if ignores_case else place
