@@ -79,7 +79,9 @@ def _with_maps(
     return replace(result, seconds=result.seconds + seconds)
 
 
-def _pics(kspace: Tensor, maps: Tensor, weight: float, iterations: int = 100) -> Tensor:
+def _pics(
+    kspace: Tensor, maps: Tensor, weight: float, iterations: int = ITERATIONS[0]
+) -> Tensor:
     return root_sum_of_squares(rivals.pics(kspace, maps, weight, iterations))
 
 
@@ -94,7 +96,9 @@ def bart(problem: Problem, tuner: Tuner) -> Result:
     return one if one.psnr >= two.psnr else replace(two, setting="2 sets")
 
 
-def _prepared_pics(problem: Problem, weight: float, iterations: int = 100) -> Tensor:
+def _prepared_pics(
+    problem: Problem, weight: float, iterations: int = ITERATIONS[0]
+) -> Tensor:
     def model(y: Tensor, physics: LinearPhysics) -> Tensor:
         kspace = to_complex(y).reshape(-1, *y.shape[-2:])
         maps = getattr(physics, "coil_maps", torch.ones_like(kspace)[None])[0]

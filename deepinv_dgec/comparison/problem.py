@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from deepinv.physics import MRI, GaussianNoise, LinearPhysics, MultiCoilMRI
+from deepinv.physics import GaussianNoise, LinearPhysics
 from torch import Tensor
 
 from deepinv_dgec.io.fourier import crop
+from deepinv_dgec.physics.simulation import plainest_physics
 from deepinv_dgec.scan.evaluation import compare, object_mask, zero_filled
 from deepinv_dgec.scan.inputs import Array
 from deepinv_dgec.tensors import to_channels
@@ -39,8 +40,8 @@ class Problem:
         assert self.mask is not None and self.maps is not None
         y, noise = to_channels(self.kspace[None, None]), GaussianNoise(self.sigma)
         if len(self.maps) == 1:
-            return y[:, :, 0], MRI(self.mask.float(), noise_model=noise)
-        return y, MultiCoilMRI(self.mask.float(), self.maps, noise_model=noise)
+            return y[:, :, 0], plainest_physics(self.mask.float(), None, noise)
+        return y, plainest_physics(self.mask.float(), self.maps[None, None], noise)
 
     def score(self, image: Tensor) -> dict[str, float]:
         """PSNR and SSIM, without any oversampling that the reference lacks."""
