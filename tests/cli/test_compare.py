@@ -15,12 +15,7 @@ from deepinv_dgec.scan import scores, undersample, zero_filled
 
 QUICK = "--acceleration", 2, "--method", "zero-filling"
 
-
-@pytest.fixture(autouse=True)
-def kspace(tmp_path, monkeypatch, make_kspace):
-    monkeypatch.chdir(tmp_path)
-    np.save("k.npy", kspace := make_kspace(4, 32, 32))
-    return kspace
+pytestmark = pytest.mark.usefixtures("kspace")
 
 
 def compare(*args):

@@ -17,12 +17,7 @@ from deepinv_dgec.io.fourier import crop, to_image, to_kspace
 
 MASK = (np.arange(32) % 2 == 0) | (abs(np.arange(32) - 16) < 7)
 
-
-@pytest.fixture(autouse=True)
-def kspace(tmp_path, monkeypatch, make_kspace):
-    monkeypatch.chdir(tmp_path)
-    np.save("k.npy", kspace := make_kspace(4, 32, 32))
-    return kspace
+pytestmark = pytest.mark.usefixtures("kspace")
 
 
 def dgec(*args):
